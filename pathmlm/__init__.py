@@ -1,0 +1,22 @@
+"""Generate and score text with masked language models. Start with `pathmlm.load`.
+
+The names in `__all__` are the public Python interface; the subpackages are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pathmlm.errors import InputError
+
+if TYPE_CHECKING:
+    from pathmlm.api import Generation, PathMLM, load
+
+__all__ = ["Generation", "InputError", "PathMLM", "load"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `pathmlm --help` does not wait for torch.
+    if name in __all__:
+        return getattr(import_module("pathmlm.api"), name)
+    raise AttributeError(f"module 'pathmlm' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from pathmlm.cli import main
+
+main()

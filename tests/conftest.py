@@ -1,0 +1,58 @@
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # before the libraries read it: no test may need the network
+
+from functools import cache
+
+import pytest
+import torch
+
+from pathmlm.cli import main
+from pathmlm.model.storage import save_network
+from tests.tiny import as_pair_model, save_tiny
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the folder of an untouched tiny model of an architecture."""
+    return cache(lambda architecture, **options: save_tiny(tmp_path_factory.mktemp("tiny"), architecture, **options))
+
+
+@pytest.fixture(scope="session")
+def network(tiny):
+    return as_pair_model(tiny("bert"))
+
+
+@pytest.fixture(scope="session")
+def pair_folder(network, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pair") / "model"
+    save_network(network, folder)
+    return str(folder)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its standard output."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refused(cli, capsys):
+    """Runs a command that must fail as a user's mistake, and gives its message."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            cli(*arguments)
+        out, err = capsys.readouterr()
+        assert (stop.value.code, out, err.count("pathmlm: error:")) == (2, "", 1)
+        return err.partition("pathmlm: error:")[2]
+
+    return run
