@@ -1,0 +1,1 @@
+"""A transformers masked LM with its token layout, attention, source cache and heads."""

@@ -1,0 +1,73 @@
+"""What pathmlm must know about transformers' masked LM classes, and checks for those it has not met."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from pathmlm.errors import InputError, first_line
+
+PACKED = ("albert", "bert", "camembert", "distilbert", "electra", "modernbert", "roberta", "xlm-roberta")
+"""Model types that take our attention function, and so prefix attention. All others run padded, with full attention."""
+
+
+def first_position(backbone: Any) -> int:
+    """RoBERTa and its kin number positions from one past the padding id."""
+    table = getattr(getattr(backbone.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
+def max_length(backbone: Any, tokenizer: Any) -> int:
+    """How many tokens one sequence may hold."""
+    positions = getattr(backbone.config, "max_position_embeddings", None)
+    return positions - first_position(backbone) if positions else min(tokenizer.model_max_length, 512)
+
+
+def vocabulary_logits(backbone: Any, hidden: Tensor) -> Tensor:
+    """Apply the masked LM's own output head: [positions, hidden size] to [positions, vocabulary]."""
+    if backbone.config.model_type == "distilbert":
+        hidden = backbone.vocab_layer_norm(backbone.activation(backbone.vocab_transform(hidden)))
+        return backbone.vocab_projector(hidden)
+    if hasattr(backbone, "lm_predictions"):  # DeBERTa with `legacy: false`
+        return backbone.lm_predictions(hidden, backbone.base_model.embeddings.word_embeddings)
+    for layer in backbone.children():
+        if layer is not backbone.base_model:
+            hidden = layer(hidden)
+    return hidden
+
+
+@torch.no_grad()
+def check_unfamiliar(backbone: Any, ordinary_ids: list[int], name: str) -> None:
+    """Refuse an architecture on which our way of calling it would give other numbers than its own forward."""
+    ids = torch.tensor([(ordinary_ids * 12)[:12]])
+    mask = (torch.arange(12) < 8).long()[None]
+    problem = None
+    try:
+        own = backbone(input_ids=ids[:, :8], attention_mask=mask[:, :8]).logits[0].float()
+        hidden = backbone.base_model(input_ids=ids, attention_mask=mask)[0][0, :8]
+        tolerance = 1e-3 if backbone.dtype == torch.float32 else 1e-1
+        if (vocabulary_logits(backbone, hidden) - own).abs().max() > tolerance * own.abs().max():
+            problem = "its predictions change with padding, or its output head cannot run on its own"
+    except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
+        problem = f"a trial pass failed ({first_line(error)})"
+    if problem:
+        raise InputError(
+            f"cannot use '{name}' (architecture {backbone.config.model_type}): {problem}. "
+            f"Tested architectures: {', '.join(PACKED)}, deberta-v2."
+        )
+
+
+def checkpoint_activations(backbone: Any) -> None:
+    """Recompute each layer in the backward pass. The reentrant form would give wrong gradients in silence."""
+    if backbone.config.model_type == "albert":
+        for group in backbone.base_model.encoder.albert_layer_groups:
+            group.forward = partial(checkpoint, group.forward, use_reentrant=False)
+    elif backbone.supports_gradient_checkpointing:
+        enable = getattr(backbone, "activation_checkpointing_enable", None) or backbone.gradient_checkpointing_enable
+        enable({"use_reentrant": False})
+    else:
+        kind = backbone.config.model_type
+        raise InputError(f"transformers cannot checkpoint {kind}. Set model.activation_checkpointing to false.")

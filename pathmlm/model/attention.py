@@ -1,0 +1,121 @@
+"""Padding-free attention with an exact source cache, registered with transformers.
+
+The backbone is given all of a batch's real tokens as one flat sequence, so its linear layers do no work on padding.
+Only the attention function below knows which tokens belong together.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from pathmlm.model.batch import Batch, Tokens
+
+IMPLEMENTATION = "pathmlm"
+
+SourceCache = list[tuple[Tensor, Tensor]]
+"""The sources' keys and values, [tokens, heads, head size], once per attention call: ALBERT reuses one module."""
+
+
+class Slots(NamedTuple):
+    """Rows of tokens, as places in the flat sequence. All are [rows, width]."""
+
+    index: Tensor
+    real: Tensor
+    positions: Tensor
+
+    @classmethod
+    def of(cls, tokens: Tokens, start: int = 0) -> Self:
+        real = tokens.real
+        index = real.flatten().cumsum(0).view_as(real) - 1
+        return cls(index.clamp(min=0) + start, real, tokens.positions)
+
+
+@dataclass
+class Block:
+    """Rows of queries, and the keys that each row may see."""
+
+    queries: Slots
+    keys: Slots
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, window: int | None, **options: Any) -> Tensor:
+        """[tokens, heads, head size] each, to the same for this block's real queries."""
+        visible = self.keys.real[:, None, :]
+        if window is not None:
+            near = (self.queries.positions[:, :, None] - self.keys.positions[:, None, :]).abs() <= window
+            visible = visible & (near | ~self.queries.real[:, :, None])  # a row that sees nothing would give NaN
+        rows = _rows(query, self.queries), _rows(key, self.keys), _rows(value, self.keys)
+        mixed = scaled_dot_product_attention(*rows, attn_mask=visible[:, None], **options)
+        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.queries.real.flatten().nonzero()[:, 0])
+
+
+@dataclass
+class Packing:
+    """The flat sequence of one pass, and who sees whom in it."""
+
+    ids: Tensor  # [tokens]
+    positions: Tensor  # [tokens]
+    blocks: list[Block]
+    cached: SourceCache | None = None
+    """Keys and values that stand before the flat sequence."""
+    recorded: SourceCache | None = None
+    """Receives this pass's keys and values."""
+    calls: int = field(default=0, init=False)
+
+    @classmethod
+    def separate(cls, tokens: Tokens, record: bool = False) -> Self:
+        """Each row sees itself, whole."""
+        slots = Slots.of(tokens)
+        blocks = [Block(slots, slots)]
+        return cls(tokens.ids[slots.real], slots.positions[slots.real], blocks, recorded=[] if record else None)
+
+    @classmethod
+    def prefix(cls, batch: Batch, cache: SourceCache | None) -> Self:
+        """Sources see themselves; targets see their source and themselves. Cached sources stay out of the pass."""
+        source = Slots.of(batch.source)
+        target = Slots.of(batch.target, int(batch.source.lengths.sum()))._replace(positions=batch.target_positions)
+        seen = Slots(*(torch.cat([s[batch.owner], t], dim=1) for s, t in zip(source, target, strict=True)))
+        ids, positions = batch.target.ids[target.real], target.positions[target.real]
+        if cache is not None:
+            queries = target._replace(index=Slots.of(batch.target).index)
+            return cls(ids, positions, [Block(queries, seen)], cached=cache)
+        ids = torch.cat([batch.source.ids[source.real], ids])
+        positions = torch.cat([source.positions[source.real], positions])
+        return cls(ids, positions, [Block(source, source), Block(target, seen)])
+
+
+def _rows(flat: Tensor, slots: Slots) -> Tensor:
+    """[tokens, heads, head size] to [rows, heads, width, head size]."""
+    return flat.index_select(0, slots.index.flatten()).unflatten(0, slots.index.shape).transpose(1, 2)
+
+
+def packed_attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    packing: Packing,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """transformers' attention interface: [1, heads, tokens, head size] in, [1, tokens, heads, head size] out."""
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    if packing.recorded is not None:
+        packing.recorded.append((key, value))
+    if packing.cached is not None:
+        source_key, source_value = packing.cached[packing.calls]
+        key, value = torch.cat([source_key, key]), torch.cat([source_value, value])
+        packing.calls += 1
+    window = None if sliding_window is None else sliding_window - 1  # ModernBERT passes its half-width plus one
+    mixed = [block.attend(query, key, value, window, dropout_p=dropout, scale=scaling) for block in packing.blocks]
+    return (mixed[0] if len(mixed) == 1 else torch.cat(mixed))[None], None
+
+
+AttentionInterface.register(IMPLEMENTATION, packed_attention)

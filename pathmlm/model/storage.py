@@ -1,0 +1,152 @@
+"""Opening and saving models: a plain transformers folder, plus `pathmlm.json` and `pathmlm_heads.safetensors`."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+from transformers.utils import cached_file, logging
+
+from pathmlm.errors import InputError, check_version, first_line
+from pathmlm.files import atomic
+from pathmlm.model import architectures
+from pathmlm.model.layout import Layout
+from pathmlm.model.network import Network
+
+FORMAT_VERSION = 1
+MANIFEST = "pathmlm.json"
+HEADS = "pathmlm_heads.safetensors"
+
+
+def load_network(name: str, dtype: torch.dtype = torch.float32) -> Network:
+    """Open a folder or hub id, in eval mode. Without a `pathmlm.json` it is an untouched checkpoint."""
+    if not Path(name).is_dir() and (name.startswith((".", "/")) or name.count("/") > 1 or Path(name).exists()):
+        raise InputError(f"'{name}' is not a model folder. Give a folder with config.json, or a hub id.")
+    try:
+        with _quiet():
+            backbone, tokenizer = _load_masked_lm(name, dtype), AutoTokenizer.from_pretrained(name)
+        network = _network(name, backbone, tokenizer)
+        if network.heads:
+            network.heads.load_state_dict(load_file(str(cached_file(name, HEADS))))
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"cannot open the model '{name}': {first_line(error)}\nGive a whole model folder, or the hub id of a "
+            "masked LM such as distilbert/distilroberta-base."
+        ) from error
+    _check_tokenizer(network, name)
+    if not network.packed:
+        architectures.check_unfamiliar(backbone, network.layout.ordinary_ids, name)
+    return network.eval()
+
+
+def fingerprint(network: Network) -> str:
+    """Changes whenever the weights or the layout do."""
+    digest = hashlib.sha256(f"{network.layout.kind} {network.layout.attention}".encode())
+    for weight in network.state_dict().values():
+        digest.update(weight.cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def save_network(network: Network, folder: Path) -> None:
+    """Write a model folder, whole or not at all."""
+    with atomic(folder) as scratch, _quiet():
+        network.backbone.save_pretrained(scratch)
+        save_description(network, scratch)
+        if network.heads:
+            save_file({name: value.cpu() for name, value in network.heads.state_dict().items()}, scratch / HEADS)
+
+
+def save_description(network: Network, folder: Path) -> None:
+    """Write all of a model folder except the weights."""
+    layout = network.layout
+    network.backbone.config.save_pretrained(folder)
+    layout.tokenizer.save_pretrained(folder)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "layout": layout.kind,
+        "attention": layout.attention,
+        "heads": list(network.heads),
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def assemble_network(description: Path, weights: dict[str, torch.Tensor]) -> Network:
+    """A network from the output of `save_description` and a whole `Network.state_dict()`."""
+    backbone = AutoModelForMaskedLM.from_config(AutoConfig.from_pretrained(description), dtype=torch.float32)
+    network = _network(str(description), backbone, AutoTokenizer.from_pretrained(description))
+    network.load_state_dict(weights)
+    return network.eval()
+
+
+def _network(name: str, backbone: Any, tokenizer: Any) -> Network:
+    """The network that the manifest describes. Its heads are yet to be loaded."""
+    manifest = _read_manifest(name)
+    limit = architectures.max_length(backbone, tokenizer)
+    network = Network(backbone, Layout(tokenizer, manifest["layout"], manifest["attention"], limit))
+    for head in manifest["heads"]:
+        network.add_head(head)
+    return network
+
+
+def _load_masked_lm(name: str, dtype: torch.dtype) -> Any:
+    config = AutoConfig.from_pretrained(name)
+    decoder = getattr(config, "is_decoder", False) or getattr(config, "is_encoder_decoder", False)
+    if decoder or type(config) not in MODEL_FOR_MASKED_LM_MAPPING:
+        raise InputError(
+            f"'{name}' is not a masked language model (its architecture is {config.model_type}). "
+            "Use a BERT-family model such as distilbert/distilroberta-base."
+        )
+    backbone, report = AutoModelForMaskedLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"'{name}' lacks {len(missing)} weights of a masked LM ({', '.join(missing[:3])}), which would be "
+            "randomly initialised. Use a checkpoint saved with its masked-LM output head: not a classifier, an "
+            "embedding model or an ELECTRA discriminator."
+        )
+    return backbone
+
+
+def _read_manifest(name: str) -> dict[str, Any]:
+    path = cached_file(name, MANIFEST, _raise_exceptions_for_missing_entries=False)
+    if path is None:
+        if (Path(name) / HEADS).exists():
+            raise InputError(f"'{name}' has {HEADS} but no {MANIFEST}. Copy the whole model folder.")
+        return {"layout": "text", "attention": "full", "heads": []}
+    manifest = json.loads(Path(path).read_text(encoding="utf-8"))
+    check_version(path, manifest.get("format_version"), FORMAT_VERSION)
+    if manifest["layout"] not in ("pair", "text") or manifest["attention"] not in ("prefix", "full"):
+        raise InputError(f"{path} names an unknown layout or attention. Restore the file, or upgrade pathmlm.")
+    return manifest
+
+
+def _check_tokenizer(network: Network, name: str) -> None:
+    layout = network.layout
+    if None in (layout.mask_id, layout.cls_id, layout.sep_id):
+        raise InputError(f"the tokenizer of '{name}' lacks a mask, start or separator token. Use a BERT-family model.")
+    # Given no vocabulary file, transformers makes a tokenizer of little but the special tokens.
+    if len(layout.ordinary_ids) < 2:
+        raise InputError(f"'{name}' has no tokenizer files. Save the tokenizer into the same folder.")
+    if layout.ordinary_ids[-1] >= network.backbone.config.vocab_size:
+        raise InputError(f"the tokenizer of '{name}' has more tokens than the model. Save a matching pair.")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide transformers' bars and load report. We check what is missing ourselves; an unused pooler is no news."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
