@@ -1,0 +1,1 @@
+"""The search over decoding paths, and the scorers."""

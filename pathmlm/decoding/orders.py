@@ -1,0 +1,62 @@
+"""Orders give each position of a filled state a priority; the lowest are re-masked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pathmlm.decoding.state import State
+
+SPACING = (2.0, 1.0)
+"""What a token loses, in log-probability, at distance 1 and 2 from one that is kept in the same step."""
+
+
+@dataclass(frozen=True)
+class Order:
+    priority: Callable[[State], Tensor]
+    measure: Callable[[Tensor], Tensor] | None = None
+    """From a prediction's log-probabilities [n, vocabulary] to the value [n] that is kept in `State.measure`."""
+    additive: bool = True
+    """Whether a set of positions is worth the sum of its priorities, as `exact` proposals assume."""
+
+
+def margin(logp: Tensor) -> Tensor:
+    """The gap between the two highest probabilities (Kim et al. 2025)."""
+    best = logp.topk(2).values.exp()
+    return best[:, 0] - best[:, 1]
+
+
+def negative_entropy(logp: Tensor) -> Tensor:
+    return -torch.special.entr(logp.softmax(-1)).sum(-1)
+
+
+def left_to_right(state: State) -> Tensor:
+    return -state.free.cumsum(-1).float()
+
+
+def spaced(state: State) -> Tensor:
+    """Confidence, less a penalty beside a token kept in the same step: neighbours predicted together repeat each other.
+
+    Positions are taken best first, and each gets the value it had when taken. Values only fall, so sorting by them
+    gives the same sequence, however many are then kept.
+    """
+    positions = torch.arange(state.free.shape[1], device=state.free.device)
+    distance = (positions[:, None] - positions).abs()
+    penalty = SPACING[0] * (distance == 1) + SPACING[1] * (distance == 2)
+    priority, waiting = state.logp, state.fresh
+    for _ in range(int(waiting.sum(-1).max())):
+        best = priority.masked_fill(~waiting, -torch.inf).argmax(-1)
+        waiting = waiting & (positions != best[:, None])
+        priority = priority - penalty[best] * waiting
+    return priority
+
+
+ORDERS = {
+    "confidence": Order(lambda state: state.logp),
+    "margin": Order(lambda state: state.measure, margin),
+    "entropy": Order(lambda state: state.measure, negative_entropy),
+    "left_to_right": Order(left_to_right),
+    "random": Order(lambda state: state.uniforms("order", per_path=False)),
+    "spaced": Order(spaced, additive=False),
+}

@@ -1,0 +1,87 @@
+from functools import cache
+from itertools import permutations
+from statistics import fmean
+
+import pytest
+
+from pathmlm import InputError, PathMLM
+from pathmlm.decoding import probing, scoring
+from pathmlm.decoding.scorers import SCORERS
+from pathmlm.decoding.settings import Scoring
+from pathmlm.model.storage import load_network
+from tests.tiny import Plain, as_pair_model
+
+OPTIONS = [" rain", " sun in Rome", " wind on"]
+
+
+@pytest.fixture(params=[("bert", "text"), ("roberta", "text"), ("bert", "pair"), ("roberta", "pair")], ids=str)
+def any_network(request, tiny):
+    architecture, kind = request.param
+    return (as_pair_model if kind == "pair" else load_network)(tiny(architecture))
+
+
+def plain_scores(network, context, option):
+    tokenizer, plain = network.layout.tokenizer, Plain(network)
+    source, gold = tokenizer(context).input_ids, tokenizer(option).input_ids[1:]
+    tail = []
+    if network.layout.kind == "text":
+        source, gold, tail = source[:-1], gold[:-1], [tokenizer.mask_token_id] * 2 + [tokenizer.sep_token_id]
+    n = len(gold)
+
+    @cache
+    def logp(i, masked):
+        state = [tokenizer.mask_token_id if j in masked else token for j, token in enumerate(gold)]
+        return plain.logp(source, state + tail)[i, gold[i]].item()
+
+    def chain(order):
+        return sum(logp(i, frozenset(order[t:])) for t, i in enumerate(order))
+
+    easiest_first = []
+    while rest := frozenset(range(n)) - set(easiest_first):
+        easiest_first.append(max(rest, key=lambda i: logp(i, rest)))
+    return [
+        ({"scorer": "left_to_right"}, chain(range(n))),
+        ({"scorer": "path"}, chain(easiest_first)),
+        ({"scorer": "path", "orders": 50}, max(map(chain, permutations(range(n))))),
+        ({"scorer": "elbo"}, fmean(map(chain, permutations(range(n))))),
+        ({"scorer": "span"}, sum(logp(i, range(i, i + 3)) for i in range(n))),
+        ({"scorer": "span", "span": 1}, sum(logp(i, (i,)) for i in range(n))),
+    ]
+
+
+@pytest.mark.parametrize("context", ["Expect", ""])
+def test_each_scorer_equals_its_plain_form(any_network, context):
+    for cases in zip(*(plain_scores(any_network, context, option) for option in OPTIONS), strict=True):
+        ours = PathMLM(any_network).score(context, OPTIONS, **cases[0][0])
+        assert ours == pytest.approx([value for _, value in cases], abs=5e-4), cases[0][0]
+
+
+def test_sampled_elbo_is_unbiased(network):
+    lm, text = PathMLM(network), " sun in Rome on Monday"
+    estimates = [lm.score("Expect", text, scorer="elbo", draws=8, seed=seed)[0] for seed in range(150)]
+    assert len(set(estimates)) > 100
+    assert fmean(estimates) == pytest.approx(lm.score("Expect", text, scorer="elbo", draws=63)[0], rel=0.01)
+
+
+@pytest.mark.parametrize("scorer", SCORERS)
+def test_scores_do_not_depend_on_batching_or_neighbours(any_network, scorer, monkeypatch):
+    settings = Scoring(scorer, orders=2, draws=4)
+    pairs = [(context, option) for context in ("Oslo", "It will be rainy, expect") for option in OPTIONS]
+    texts, _ = scoring.prepare(any_network.layout, pairs, settings)
+    together = [score.logp for score in scoring.score(any_network, texts, settings)]
+    monkeypatch.setattr(probing, "TOKENS_AT_ONCE", 1)
+    assert together == pytest.approx([next(scoring.score(any_network, [t], settings)).logp for t in texts], abs=5e-4)
+
+
+def test_greedy_tells_whether_every_token_ranks_first(tiny):
+    network = load_network(tiny("bert"))
+    network.backbone.get_output_embeddings().bias.data[network.layout.encode(["rain"])[0][0]] = 50
+    texts, _ = scoring.prepare(network.layout, [("Oslo", " rain rain"), ("Oslo", " sun rain")], Scoring())
+    assert [score.greedy for score in scoring.score(network, texts, Scoring())] == [True, False]
+
+
+def test_a_long_context_is_refused_or_loses_its_left_end(tiny):
+    lm, end = PathMLM(load_network(tiny("bert"))), " rain" * 59
+    with pytest.raises(InputError, match="truncate"):
+        lm.score("Oslo sun" + end, " wind")
+    assert lm.score("Oslo sun" + end, " wind", truncate=True) == lm.score(end, " wind")
