@@ -1,0 +1,15 @@
+# pathmlm train --config configs/demo.yaml
+# Weather forecasts from four facts, on the made-up data in data/. A few minutes on two CPU cores.
+run_dir: runs/demo
+model:
+  name: distilbert/distilroberta-base
+  freeze_embeddings: true
+data:
+  train: data/weather_train.jsonl
+  validation: data/weather_validation.jsonl
+  global_batch_size: 16
+  targets_per_source: 2
+optimizer:
+  learning_rate: 2e-4
+trainer:
+  max_steps: 120

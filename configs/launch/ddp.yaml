@@ -1,0 +1,6 @@
+# pathmlm train --config RECIPE --config configs/launch/ddp.yaml
+# Data parallel on all of this machine's GPUs. The global batch size, and so the data of each step, stays the recipe's.
+trainer:
+  accelerator: gpu
+  devices: -1
+  strategy: ddp

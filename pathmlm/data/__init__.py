@@ -1,0 +1,1 @@
+"""Reading users' files, tokenising, ordering and batching."""

@@ -1,0 +1,1 @@
+"""Masking and losses, as plain functions."""

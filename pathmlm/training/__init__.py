@@ -1,0 +1,1 @@
+"""Training with Lightning: settings, data module, modules, callbacks and the run folder."""

@@ -1,0 +1,126 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import pathmlm
+from pathmlm.training.config import OptimizerConfig
+from pathmlm.training.finetune import schedule
+from tests.tiny import ROWS, write_rows
+
+
+def test_a_tiny_model_learns_its_data_and_generates_it(runs, tmp_path):
+    pairs = [{"source": row["source"], "target": row["references"][i]} for i, row in enumerate(ROWS[:4])]
+    runs.data = runs.validation = write_rows(tmp_path / "pairs.jsonl", pairs)
+    flags = "--trainer.max_steps", 250, "--optimizer.learning_rate", 0.006, "--optimizer.head_learning_rate", 0.02
+    model = runs.train("run", *flags, "--checkpoint.every_steps", 500, "--trainer.val_check_interval", 500)
+    texts = [result.text for result in pathmlm.load(model).generate([pair["source"] for pair in pairs], steps=4)]
+    assert [text.replace(" ", "") for text in texts] == [pair["target"].lower().replace(" ", "") for pair in pairs]
+
+
+def test_the_run_folder(runs):
+    folder = runs.train("run").parent
+    assert {path.name for path in folder.iterdir()} == {
+        "checkpoints",
+        "config.yaml",
+        "metrics.csv",
+        "model",
+        "tensorboard",
+    }
+    assert [path.name for path in runs.checkpoints("run")] == ["step-00000006.ckpt", "step-00000008.ckpt"]
+    assert list((folder / "tensorboard").glob("events.*"))
+    assert "train/tokens_per_second" in (folder / "metrics.csv").read_text()
+    assert [step for step, name in runs.metrics("run") if name == "train/loss"] == list(range(1, 9))
+    assert [step for step, name in runs.metrics("run") if name == "validation/masked_loss"] == [3, 6, 8]
+
+
+def test_the_saved_config_repeats_the_run_and_the_seed_changes_it(runs, cli):
+    config = runs.train("first").parent / "config.yaml"
+    cli("train", "--config", config, "--run_dir", runs.folder / "again")
+    cli("train", "--config", config, "--run_dir", runs.folder / "other", "--seed", 1)
+    assert runs.metrics("again") == runs.metrics("first") != runs.metrics("other")
+
+
+@pytest.mark.parametrize("weighting", ["mean", "elbo"])
+def test_accumulation_equals_the_large_batch(runs, tiny, weighting):
+    runs.model = tiny("bert", spread=0.05, dropout=0.0)
+    runs.train("whole", "--objective.weighting", weighting)
+    runs.train("parts", "--objective.weighting", weighting, "--data.micro_batch_size", 2)
+    assert runs.metrics("parts") == pytest.approx(runs.metrics("whole"), rel=1e-4)
+    torch.testing.assert_close(runs.weights("parts"), runs.weights("whole"), atol=2e-5, rtol=0)
+
+
+def test_two_ranks_equal_one(runs, tiny):
+    runs.model = tiny("bert", spread=0.05, dropout=0.0)
+    runs.train("one")
+    command = runs.command("two", "--trainer.devices", 2, "--trainer.strategy", "ddp", "--data.micro_batch_size", 4)
+    subprocess.run([sys.executable, "-m", "pathmlm", *map(str, command)], check=True, timeout=600)
+    assert runs.metrics("two") == pytest.approx(runs.metrics("one"), rel=1e-4)
+    torch.testing.assert_close(runs.weights("two"), runs.weights("one"), atol=2e-5, rtol=0)
+
+
+def test_dropout_is_on_in_training_and_off_in_validation_whose_masks_are_fixed(runs, tiny):
+    still = "--optimizer.learning_rate", 0, "--optimizer.head_learning_rate", 0
+    runs.train("with", *still)
+    runs.model = tiny("bert", spread=0.05, dropout=0.0)
+    runs.train("without", *still)
+    runs.train("reseeded", *still, "--seed", 5)
+    with_dropout, without = runs.metrics("with"), runs.metrics("without")
+    assert all(with_dropout[step, "train/loss"] != without[step, "train/loss"] for step in range(1, 9))
+    losses = {
+        runs.metrics(run)[step, "validation/masked_loss"] for run in ("with", "without", "reseeded") for step in (3, 8)
+    }
+    assert len(losses) == 1
+
+
+def test_gradients_are_clipped(runs):
+    runs.train("clipped", "--trainer.gradient_clip_val", "1e-12", "--optimizer.weight_decay", 0)
+    before, after = load_file(Path(runs.model) / "model.safetensors"), runs.weights("clipped")
+    assert runs.metrics("clipped")[1, "train/gradient_norm"] > 0.1
+    torch.testing.assert_close({key: after[key] for key in before}, before, atol=1e-6, rtol=0)
+
+
+def test_frozen_embeddings_stay(runs):
+    runs.train("run", "--model.freeze_embeddings", "true")
+    before, after = load_file(Path(runs.model) / "model.safetensors"), runs.weights("run")
+    assert [key for key in before if before[key].equal(after[key])] == ["bert.embeddings.word_embeddings.weight"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "flags", "attention"),
+    [
+        ("deberta-v2", (), "full"),
+        ("roberta", ("--model.attention", "full", "--objective.name", "bert"), "full"),
+        ("modernbert", ("--trainer.precision", "bf16-mixed", "--model.activation_checkpointing", "true"), "prefix"),
+    ],
+)
+def test_other_models_and_options_train(runs, tiny, architecture, flags, attention):
+    runs.model = tiny(architecture)
+    model = runs.train("run", *flags)
+    assert json.loads((model / "pathmlm.json").read_text())["attention"] == attention
+    assert runs.metrics("run")[8, "validation/masked_loss"] < runs.metrics("run")[3, "validation/masked_loss"]
+    assert pathmlm.load(model, precision="bf16").generate("Oslo", steps=2)[0].passes == 2
+
+
+def test_plain_text_trains_with_full_attention_and_no_length_head(runs, tmp_path):
+    runs.data = runs.validation = write_rows(
+        tmp_path / "text.jsonl", [{"text": text} for text in ROWS[0]["references"]]
+    )
+    manifest = json.loads((runs.train("run") / "pathmlm.json").read_text())
+    assert manifest == {"format_version": 1, "layout": "text", "attention": "full", "heads": []}
+
+
+def test_epochs_and_held_out_sources(runs):
+    flags = "--data.holdout", 3, "--data.validation", "null", "--trainer.max_steps", -1, "--trainer.max_epochs", 2
+    held = (runs.train("run", *flags).parent / "holdout.jsonl").read_text().splitlines()
+    assert len(held) == 3 and all(json.loads(line) in ROWS[:7] for line in held)
+    assert max(step for step, name in runs.metrics("run") if name == "validation/masked_loss") == 2 * 16 / 8
+
+
+def test_the_schedule_warms_up_decays_and_then_stays():
+    config = OptimizerConfig(warmup_ratio=0.2, final_ratio=0.2)
+    assert [schedule(step, 10, config) for step in (0, 1, 2, 6, 10, 50)] == pytest.approx([0.5, 1, 1, 0.6, 0.2, 0.2])

@@ -1,0 +1,148 @@
+import os
+import shutil
+import signal
+
+import pytest
+import torch
+from filelock import FileLock
+
+from pathmlm.cli import main
+from pathmlm.training.finetune import FineTuning
+from tests.tiny import ROWS, write_rows
+
+
+class Crash(Exception):
+    pass
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Runs an action once, inside the given step."""
+
+    def arrange(step, action):
+        original, done = FineTuning.training_step, []
+
+        def training_step(self, batch, batch_idx):
+            loss = original(self, batch, batch_idx)
+            if self.global_step + 1 == step and not done:
+                done.append(True)
+                return action(loss)
+            return loss
+
+        monkeypatch.setattr(FineTuning, "training_step", training_step)
+
+    return arrange
+
+
+@pytest.fixture
+def crash(runs, at_step):
+    def run(step, *flags):
+        def fail(loss):
+            raise Crash
+
+        at_step(step, fail)
+        with pytest.raises(Crash):
+            runs.train("broken", *flags)
+
+    return run
+
+
+def assert_equals_unbroken(runs, name, *flags):
+    runs.train("unbroken", *flags)
+    torch.testing.assert_close(runs.weights(name), runs.weights("unbroken"), rtol=0, atol=0)
+    assert runs.metrics(name) == runs.metrics("unbroken")
+
+
+@pytest.mark.parametrize("step", [2, 4, 6, 7])
+def test_a_crashed_run_resumes_bit_for_bit(runs, crash, step):
+    crash(step, "--data.micro_batch_size", 4)
+    runs.train("broken", "--data.micro_batch_size", 4)
+    assert_equals_unbroken(runs, "broken", "--data.micro_batch_size", 4)
+
+
+@pytest.mark.parametrize(("number", "step"), [(signal.SIGTERM, 5), (signal.SIGINT, 3)])
+def test_a_signal_saves_the_step_and_exits(runs, at_step, number, step):
+    at_step(step, lambda loss: os.kill(os.getpid(), number) or loss)
+    with pytest.raises(SystemExit):
+        runs.train("broken")
+    assert runs.checkpoints("broken")[-1].name == f"step-{step:08d}.ckpt"
+    assert not (runs.folder / "broken/model").exists()
+    runs.train("broken")
+    assert_equals_unbroken(runs, "broken")
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(runs, crash, capsys):
+    crash(6)
+    newest = runs.checkpoints("broken")[-1]
+    newest.write_bytes(newest.read_bytes()[:5000])
+    main([str(word) for word in runs.command("broken")])
+    assert "step-00000004.ckpt is damaged" in capsys.readouterr().err
+    assert_equals_unbroken(runs, "broken")
+
+
+def test_a_non_finite_loss_stops_before_it_is_saved(runs, at_step, refused):
+    at_step(4, lambda loss: loss * torch.nan)
+    assert "not finite at step 4" in refused(*runs.command("run"))
+    assert [path.name for path in runs.checkpoints("run")] == ["step-00000002.ckpt"]
+
+
+def test_changed_settings_or_data_are_refused_with_the_differences(runs, crash, refused):
+    crash(4)
+    config = (runs.folder / "broken/config.yaml").read_text()
+    message = refused(*runs.command("broken", "--seed", 3, "--data.global_batch_size", 4))
+    assert "seed: 0 -> 3" in message and "data.global_batch_size: 8 -> 4" in message
+    write_rows(runs.folder / "train.jsonl", ROWS[1:8])
+    assert "training data" in refused(*runs.command("broken"))
+    assert (runs.folder / "broken/config.yaml").read_text() == config
+
+
+def test_another_micro_batch_size_may_resume(runs, crash, tiny):
+    runs.model = tiny("bert", spread=0.05, dropout=0.0)
+    crash(6)
+    runs.train("broken", "--data.micro_batch_size", 2)
+    runs.train("unbroken")
+    assert runs.metrics("broken") == pytest.approx(runs.metrics("unbroken"), rel=1e-4)
+
+
+def test_a_finished_run_is_never_overwritten(runs, refused):
+    weights = runs.train("run") / "model.safetensors"
+    written = weights.stat().st_mtime_ns
+    assert runs.train("run") == weights.parent
+    assert "finished run" in refused(*runs.command("run", "--trainer.max_steps", 12))
+    assert "seed: 0 -> 1" in refused(*runs.command("run", "--seed", 1))
+    assert weights.stat().st_mtime_ns == written
+
+
+def test_a_run_that_died_before_writing_its_model_writes_it(runs):
+    model, weights = runs.train("run"), runs.weights("run")
+    shutil.rmtree(model)
+    runs.train("run")
+    torch.testing.assert_close(runs.weights("run"), weights, rtol=0, atol=0)
+
+
+def test_a_running_run_and_a_strangers_folder_are_left_alone(runs, crash, refused):
+    crash(4)
+    with FileLock(runs.folder / "broken/checkpoints/.lock"):
+        assert "another process" in refused(*runs.command("broken"))
+    assert "not a run" in refused(*runs.command("."))
+
+
+def test_branching_continues_from_the_chosen_checkpoint_with_the_first_schedule(runs):
+    runs.train("first")
+    runs.train("branch", "--resume", runs.checkpoints("first")[0], "--trainer.max_steps", 11)
+    first, branch = runs.metrics("first"), runs.metrics("branch")
+    assert min(step for step, _ in branch) == 7
+    assert branch[8, "train/loss"] == first[8, "train/loss"]
+    assert branch[11, "train/learning_rate"] == pytest.approx(0.05e-3)
+
+
+def test_export_gives_the_runs_model_from_the_checkpoint_alone(runs, cli, refused):
+    model = runs.train("run")
+    checkpoint = shutil.move(runs.checkpoints("run")[-1], runs.folder / "moved.ckpt")
+    cli("export", checkpoint, runs.folder / "exported/model")
+    torch.testing.assert_close(runs.weights("exported"), runs.weights("run"), rtol=0, atol=0)
+    assert cli("generate", runs.folder / "exported/model", "--prompt", "Oslo") == cli(
+        "generate", model, "--prompt", "Oslo"
+    )
+    assert "already exists" in refused("export", checkpoint, model)
+    assert "not a checkpoint" in refused("export", runs.data, runs.folder / "new")
