@@ -1,0 +1,44 @@
+"""The `pathmlm` command. Each verb is a module with a `main(arguments)`, imported only when it is called."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+from pathmlm import __version__
+from pathmlm.errors import InputError, unknown
+
+VERBS = {
+    "train": "fine-tune a masked language model",
+    "generate": "generate text from a prompt or a file",
+    "eval": "run zero-shot tasks, or score generated text against references",
+    "export": "turn a checkpoint into a model folder",
+}
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a verb. A user's mistake ends in one message and exit status 2."""
+    verb, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if verb in ("-h", "--help"):
+        print("usage: pathmlm VERB [--help] ...\n", *(f"  {name:10}{text}" for name, text in VERBS.items()), sep="\n")
+        return
+    if verb == "--version":
+        print(f"pathmlm {__version__}")
+        return
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large CPU tensors; read at its import
+    log, handler = logging.getLogger("pathmlm"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    log.propagate = False
+    try:
+        if verb not in VERBS:
+            raise InputError(unknown("verb", verb, VERBS))
+        import_module(f"pathmlm.cli.{verb}").main(rest)
+    except (InputError, OSError) as error:
+        print(f"pathmlm: error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
