@@ -12,7 +12,8 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/pathmlm train --config configs/demo.yaml
-	$(BIN)/python examples/compare.py runs/demo/model
+	$(BIN)/pathmlm train --config configs/demo-path.yaml
+	$(BIN)/python examples/compare.py runs/demo/model runs/demo-path/model
 
 test: install
 	$(BIN)/ruff check .

@@ -12,4 +12,5 @@ data:
 optimizer:
   learning_rate: 2e-4
 trainer:
+  precision: auto
   max_steps: 120

@@ -15,6 +15,7 @@ optimizer:
 checkpoint:
   every_steps: 100
 trainer:
+  precision: auto
   max_steps: 500
   val_check_interval: 250
   limit_val_batches: 10

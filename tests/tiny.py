@@ -101,3 +101,12 @@ class Plain:
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return str(path)
+
+
+def with_order_head(network):
+    """A random order head that matters."""
+    torch.manual_seed(0)
+    head = network.add_head("order")
+    head.residual.weight.data.normal_(0, 0.05)
+    head.spacing.data.copy_(torch.tensor([1.5, 0.5]))
+    return network

@@ -9,11 +9,19 @@ from pathmlm import __version__
 from pathmlm.errors import InputError, unknown
 
 VERBS = {
-    "train": "fine-tune a masked language model",
+    "train": "fine-tune a masked language model, or optimise its paths",
     "generate": "generate text from a prompt or a file",
     "eval": "run zero-shot tasks, or score generated text against references",
     "export": "turn a checkpoint into a model folder",
 }
+
+CPU_ENVIRONMENT = {
+    "THP_MEM_ALLOC_ENABLE": "1",  # huge pages for large tensors
+    # oneDNN keeps a bf16 kernel for each of the last 1,024 shapes. Ours rarely recur, and would take gigabytes.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    "LRU_CACHE_CAPACITY": "64",
+}
+"""Defaults that torch reads when it is imported."""
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -25,7 +33,8 @@ def main(arguments: list[str] | None = None) -> None:
     if verb == "--version":
         print(f"pathmlm {__version__}")
         return
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large CPU tensors; read at its import
+    for name, value in CPU_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
     log, handler = logging.getLogger("pathmlm"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -14,6 +14,7 @@ from pathmlm.api import open_network
 from pathmlm.cli.inference import inference_parser, output_file, settings_of
 from pathmlm.data.rows import Columns, read_references
 from pathmlm.decoding.generation import generate
+from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding, Scoring
 from pathmlm.errors import InputError, at_least, refuse
 from pathmlm.evaluation.report import generation_table, provenance, task_table
@@ -69,6 +70,7 @@ def _compare_with_references(parsed: Any) -> dict[str, Any]:
     settings = settings_of(Decoding, parsed)
     rows = read_references(parsed.input, settings_of(Columns, parsed.columns))[: parsed.limit]
     network = open_network(parsed.model, parsed.device, parsed.precision)
+    settings = Search(network, settings).settings  # with the model's default order spelt out
     results = generate(network, [row.source or "" for row in rows], settings)
     outputs = list(tqdm(results, "Generating", len(rows), disable=None))
     metrics = generation_metrics([output.text for output in outputs], [row.targets for row in rows])

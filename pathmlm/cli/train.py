@@ -21,10 +21,16 @@ from pathmlm.training.trainer import DEFAULTS, TAKEN
 
 class TrainParser(Parser):
     def __init__(self) -> None:
-        super().__init__(prog="pathmlm train", description="Fine-tune a masked language model.")
+        super().__init__(prog="pathmlm train", description="Fine-tune a masked LM, or optimise its paths.")
         self.add_argument("--config", action="config", help="A YAML file of settings. Later files and flags win.")
         self.add_class_arguments(TrainConfig)
-        self.add_class_arguments(Trainer, "trainer", skip=set(TAKEN), instantiate=False)
+        self.add_class_arguments(Trainer, "trainer", skip={*TAKEN, "precision"}, instantiate=False)
+        self.add_argument(
+            "--trainer.precision",
+            type=int | str,
+            default="32-true",
+            help="32-true, bf16-mixed, 16-mixed, or auto: bf16-mixed where the hardware has bf16 arithmetic.",
+        )
         self.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
 
     def unknown_key(self, key: str, known: list[str]) -> str:

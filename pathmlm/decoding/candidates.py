@@ -10,11 +10,13 @@ from pathmlm.model.batch import Ids
 
 
 class Step(NamedTuple):
-    """A path's state just after a step has filled its masks. All are [length]."""
+    """A path's state just after a step has filled its masks. These are one row of a `State`."""
 
     fresh: Tensor
     tokens: Tensor
     logp: Tensor
+    priority: Tensor
+    hidden: Tensor
 
 
 @dataclass

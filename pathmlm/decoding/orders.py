@@ -36,19 +36,32 @@ def left_to_right(state: State) -> Tensor:
 
 
 def spaced(state: State) -> Tensor:
-    """Confidence, less a penalty beside a token kept in the same step: neighbours predicted together repeat each other.
+    """Confidence, less a penalty beside a token kept in the same step: neighbours predicted together clash."""
+    return _spread(state.logp, state.fresh, state.logp.new_tensor(SPACING))
 
-    Positions are taken best first, and each gets the value it had when taken. Values only fall, so sorting by them
-    gives the same sequence, however many are then kept.
-    """
-    positions = torch.arange(state.free.shape[1], device=state.free.device)
+
+def learned(state: State) -> Tensor:
+    """The order head's priority and spacing."""
+    return _spread(state.measure, state.fresh, state.spacing[0])
+
+
+def spacing_penalty(spacing: Tensor, width: int) -> Tensor:
+    """[width, width]: what keeping one position costs another, given the costs [2] at distance 1 and 2."""
+    positions = torch.arange(width, device=spacing.device)
     distance = (positions[:, None] - positions).abs()
-    penalty = SPACING[0] * (distance == 1) + SPACING[1] * (distance == 2)
-    priority, waiting = state.logp, state.fresh
-    for _ in range(int(waiting.sum(-1).max())):
-        best = priority.masked_fill(~waiting, -torch.inf).argmax(-1)
-        waiting = waiting & (positions != best[:, None])
-        priority = priority - penalty[best] * waiting
+    return spacing[0] * (distance == 1) + spacing[1] * (distance == 2)
+
+
+def _spread(priority: Tensor, fresh: Tensor, spacing: Tensor) -> Tensor:
+    """Take the fresh positions best first, penalising their neighbours; each gets the value it had when taken.
+
+    Values only fall, so sorting by them gives the same sequence, however many are then kept.
+    """
+    positions, penalty = torch.arange(fresh.shape[1], device=fresh.device), spacing_penalty(spacing, fresh.shape[1])
+    for _ in range(int(fresh.sum(-1).max())):
+        best = priority.masked_fill(~fresh, -torch.inf).argmax(-1)
+        fresh = fresh & (positions != best[:, None])
+        priority = priority - penalty[best] * fresh
     return priority
 
 
@@ -59,4 +72,5 @@ ORDERS = {
     "left_to_right": Order(left_to_right),
     "random": Order(lambda state: state.uniforms("order", per_path=False)),
     "spaced": Order(spaced, additive=False),
+    "learned": Order(learned, additive=False),
 }

@@ -17,18 +17,25 @@ from pathmlm.decoding.proposals import PROPOSALS
 from pathmlm.decoding.sampling import sample
 from pathmlm.decoding.settings import DEFAULT_STEPS, Decoding
 from pathmlm.decoding.state import Start, State
+from pathmlm.errors import InputError
 from pathmlm.model.attention import SourceCache
 from pathmlm.model.batch import Batch, Tokens
+from pathmlm.model.heads import Filled
 from pathmlm.model.network import Network
 
 
 class Search:
     """Fill all masks, then re-mask what the order likes least, along the best `paths` paths of each start."""
 
+    keeps_hidden = False
+    """Whether finished paths carry the hidden states of their steps."""
+
     def __init__(self, network: Network, settings: Decoding) -> None:
-        self.network, self.settings = network, settings
-        self.order_name = settings.order or "confidence"
-        self.order = ORDERS[self.order_name]
+        name = settings.order or ("learned" if "order" in network.heads else "confidence")
+        if name == "learned" and "order" not in network.heads:
+            raise InputError("this model has no order head. Train one with `stage: path`, or choose another order.")
+        self.network, self.settings = network, replace(settings, order=name)
+        self.order, self.learned = ORDERS[name], name == "learned"
         banned = torch.ones(network.backbone.config.vocab_size, dtype=torch.bool)
         banned[network.layout.ordinary_ids] = False
         self.banned = banned.nonzero()[:, 0].to(network.device)
@@ -38,10 +45,9 @@ class Search:
         self, source: Tokens, cache: SourceCache | None, starts: Sequence[Start]
     ) -> tuple[list[list[Candidate]], list[int]]:
         """For each start, its finished paths and the number of passes that they took together."""
-        settings, device = self.settings, self.network.device
+        device = self.network.device
         state = State.of(starts, self.network.layout.mask_id, device)
         owners = torch.tensor([start.owner for start in starts], device=device)
-        limit = settings.steps or (DEFAULT_STEPS if settings.threshold is None else state.tokens.shape[1])
         history: list[State] = []
         finished: list[list[Candidate]] = [[] for _ in starts]
         while len(state):
@@ -49,8 +55,12 @@ class Search:
             state = self._fill(
                 state, Batch(source, Tokens(state.tokens, state.lengths), owners[state.start]), cache, step
             )
+            size = self.schedule(state, step)
+            if size.any():
+                state = self._rank(state, step)
+            if not self.keeps_hidden:
+                state = replace(state, hidden=state.hidden[:, :, :0].clone())
             history.append(state)
-            size = self._schedule(state, step, limit)
             for row in (size == 0).nonzero()[:, 0].tolist():
                 finished[int(state.start[row])].append(_trace(history, row))
             going = size.nonzero()[:, 0]
@@ -58,6 +68,19 @@ class Search:
             if len(state):
                 state = self._advance(state, size[going])
         return finished, torch.cat([past.start for past in history]).bincount(minlength=len(starts)).tolist()
+
+    def schedule(self, state: State, step: int) -> Tensor:
+        """How many positions each row re-masks; 0 ends it."""
+        limit = self.settings.steps or (DEFAULT_STEPS if self.settings.threshold is None else state.tokens.shape[1])
+        if self.settings.threshold is not None:
+            doubtful = (state.fresh & (state.logp <= math.log(self.settings.threshold))).sum(-1)
+            return doubtful.clamp(max=state.fresh.sum(-1) - 1) * (step < limit)
+        free = state.free.sum(-1)
+        steps = free.clamp(max=limit)
+        return free * (steps - step) // steps
+
+    def priority(self, state: State, step: int) -> Tensor:
+        return self.order.priority(state)
 
     def _fill(self, state: State, batch: Batch, cache: SourceCache | None, step: int) -> State:
         settings, layout = self.settings, self.network.layout
@@ -76,22 +99,24 @@ class Search:
             values = {"token": token, "logp": logp.gather(1, token[:, None])[:, 0]}
             return values | ({"measure": self.order.measure(logp)} if self.order.measure else {})
 
-        read = self.network(batch, state.fresh, reader, cache=cache).read
+        output = self.network(batch, state.fresh, reader, cache=cache)
+        read, hidden = output.read, state.hidden
+        if self.learned:
+            hidden = output.hidden.new_zeros(*state.tokens.shape, output.hidden.shape[1])
+            hidden[batch.target.real] = output.hidden
         return replace(
             state,
+            hidden=hidden,
             tokens=read["token"].where(state.fresh, state.tokens),
             logp=read["logp"].where(state.fresh, state.logp),
             measure=read.get("measure", state.measure).where(state.fresh, state.measure),
         )
 
-    def _schedule(self, state: State, step: int, limit: int) -> Tensor:
-        """How many positions each row re-masks; 0 ends it."""
-        if self.settings.threshold is not None:
-            doubtful = (state.fresh & (state.logp <= math.log(self.settings.threshold))).sum(-1)
-            return doubtful.clamp(max=state.fresh.sum(-1) - 1) * (step < limit)
-        free = state.free.sum(-1)
-        steps = free.clamp(max=limit)
-        return free * (steps - step) // steps
+    def _rank(self, state: State, step: int) -> State:
+        if self.learned:
+            head = self.network(Filled(state.hidden, Tokens(state.tokens, state.lengths), state.logp, state.fresh))
+            state = replace(state, measure=head.priority, spacing=head.spacing.expand(len(state), -1))
+        return replace(state, priority=self.priority(state, step))
 
     def _advance(self, state: State, size: Tensor) -> State:
         """Branch each row into its proposals, and keep the best of each start."""
@@ -99,13 +124,14 @@ class Search:
         movable = state.free
         if settings.threshold is not None:
             movable = state.fresh & (state.logp <= math.log(settings.threshold))
-        priority = self.order.priority(state).masked_fill(~movable, torch.inf)
+        priority = state.priority.masked_fill(~movable, torch.inf)
         sets, valid = PROPOSALS[settings.proposals](priority, size, settings.paths)
         state, fresh = state[valid.nonzero()[:, 0]], sets[valid]
         state = replace(state, fresh=fresh, tokens=state.tokens.masked_fill(fresh, self.network.layout.mask_id))
         if settings.paths == 1:
             return state
-        return _survivors(state, (state.logp * ~fresh).sum(-1), settings.paths)
+        worth = (state.measure if self.learned else state.logp) * (state.free & ~fresh)
+        return _survivors(state, worth.sum(-1), settings.paths)
 
 
 def _survivors(state: State, worth: Tensor, count: int) -> State:
@@ -123,6 +149,6 @@ def _trace(history: list[State], row: int) -> Candidate:
     steps = []
     for state in reversed(history):
         length = int(state.lengths[row])
-        steps.append(Step(*(values[row, :length] for values in (state.fresh, state.tokens, state.logp))))
+        steps.append(Step(*(getattr(state, name)[row, :length] for name in Step._fields)))
         row = int(state.parent[row])
     return Candidate(steps[::-1])

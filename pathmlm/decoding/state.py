@@ -39,6 +39,12 @@ class State:
     """The log-probability that each token had when it was last predicted; 0 where it is given."""
     measure: Tensor
     """What the order measured about that prediction, if anything."""
+    priority: Tensor
+    """The order's verdict on the filled state."""
+    hidden: Tensor
+    """The last pass's hidden states where they are needed, [rows, width, hidden size or 0]."""
+    spacing: Tensor
+    """[rows, 2]: the order head's penalties beside a token that is kept in the same step."""
 
     @classmethod
     def of(cls, starts: Sequence[Start], mask_id: int, device: torch.device) -> Self:
@@ -46,7 +52,8 @@ class State:
         free = (target.ids == mask_id) & target.real
         rows, zeros = torch.arange(len(starts), device=device), torch.zeros(free.shape, device=device)
         seed = torch.tensor([start.seed for start in starts], device=device)
-        return cls(rows, rows, seed, target.lengths, target.ids, free, free, zeros, zeros)
+        hidden, spacing = zeros[:, :, None][:, :, :0], zeros.new_zeros(len(starts), 2)
+        return cls(rows, rows, seed, target.lengths, target.ids, free, free, zeros, zeros, zeros, hidden, spacing)
 
     def __len__(self) -> int:
         return len(self.start)

@@ -64,10 +64,14 @@ def checkpoint_activations(backbone: Any) -> None:
     """Recompute each layer in the backward pass. The reentrant form would give wrong gradients in silence."""
     if backbone.config.model_type == "albert":
         for group in backbone.base_model.encoder.albert_layer_groups:
-            group.forward = partial(checkpoint, group.forward, use_reentrant=False)
+            group.forward = partial(_recomputed, group, group.forward)
     elif backbone.supports_gradient_checkpointing:
         enable = getattr(backbone, "activation_checkpointing_enable", None) or backbone.gradient_checkpointing_enable
         enable({"use_reentrant": False})
     else:
         kind = backbone.config.model_type
         raise InputError(f"transformers cannot checkpoint {kind}. Set model.activation_checkpointing to false.")
+
+
+def _recomputed(module: torch.nn.Module, forward: Any, *args: Any, **kwargs: Any) -> Any:
+    return checkpoint(forward, *args, use_reentrant=False, **kwargs) if module.training else forward(*args, **kwargs)

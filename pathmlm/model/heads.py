@@ -1,7 +1,12 @@
 """The heads that pathmlm adds to a masked LM."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import gelu, normalize, pad
+
+from pathmlm.model.batch import Tokens
 
 
 class LengthHead(nn.Linear):
@@ -20,3 +25,72 @@ class LengthHead(nn.Linear):
     def usual_limit(self) -> int:
         """A length that about 99% of the training targets stayed within: the bias starts as their distribution."""
         return max(2, int((self.bias.softmax(0).cumsum(0) < 0.99).sum()))
+
+
+@dataclass
+class Filled:
+    """States whose masks have just been filled, as the order head sees them. All are [rows, width] or wider."""
+
+    hidden: Tensor
+    """The hidden states of the pass that filled them, [rows, width, hidden size]."""
+    target: Tokens
+    logp: Tensor
+    """The log-probability that each token had when it was last predicted."""
+    fresh: Tensor
+    """The positions that this pass filled."""
+
+
+class OrderHead(nn.Module):
+    """A residual on each position's log-confidence, which starts at zero.
+
+    The backbone predicts all masks independently. This head sees the tokens that were chosen, side by side, so it can
+    tell when two of them clash; and it sees older tokens in their new context, so it can take one back.
+    """
+
+    WIDTH = 64
+
+    def __init__(self, hidden_size: int, embedding_size: int) -> None:
+        super().__init__()
+        self.hidden, self.token = nn.Linear(hidden_size, self.WIDTH), nn.Linear(embedding_size, self.WIDTH)
+        self.facts = nn.Linear(9, self.WIDTH)
+        self.context = nn.Conv1d(self.WIDTH, self.WIDTH, kernel_size=5, padding=2)
+        self.residual = nn.Linear(self.WIDTH, 1)
+        nn.init.zeros_(self.residual.weight)
+        nn.init.zeros_(self.residual.bias)
+        self.spacing = nn.Parameter(torch.zeros(2))
+        """What a token loses at distance 1 and 2 from one that is kept in the same step."""
+
+    def forward(self, filled: Filled, embeddings: Tensor) -> Tensor:
+        """[rows, width], given the filled tokens' `embeddings` [rows, width, embedding size]."""
+        mixed = self.hidden(_unit(filled.hidden)) + self.token(_unit(embeddings)) + 3 * self.facts(_facts(filled))
+        local = gelu(mixed) * filled.target.real[:, :, None]
+        return self.residual(local + gelu(self.context(local.mT).mT))[:, :, 0]
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    """Length 1 before a linear layer, so that hundreds of dimensions do not drown the few facts."""
+    return 3 * normalize(vectors.float(), dim=-1)
+
+
+def _facts(filled: Filled) -> Tensor:
+    """[rows, width, 9]: confidence, age, progress and repetition."""
+    ids, real, logp, fresh = filled.target.ids, filled.target.real, filled.logp, filled.fresh
+    width = ids.shape[1]
+    same = (ids[:, :, None] == ids[:, None, :]) & real[:, :, None] & real[:, None, :]
+    same &= ~torch.eye(width, dtype=torch.bool, device=ids.device)
+    distance = (filled.target.positions[:, :, None] - filled.target.positions[:, None, :]).abs()
+    before, after = pad(same, (1, 0, 1, 0))[:, :-1, :-1], pad(same, (0, 1, 0, 1))[:, 1:, 1:]
+    phrase = same & (before | after)
+    weaker = logp[:, :, None] < logp[:, None, :]
+    facts = [
+        logp,
+        logp.exp(),
+        fresh,
+        (fresh.sum(-1) / filled.target.lengths)[:, None].expand_as(logp),
+        same.any(-1),
+        (same & (distance <= 2)).any(-1),
+        (same & weaker).any(-1),
+        phrase.any(-1),
+        (phrase & weaker).any(-1),
+    ]
+    return torch.stack([fact.float() for fact in facts], dim=-1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pathmlm.model import architectures
 from pathmlm.model.attention import IMPLEMENTATION, Packing, SourceCache
 from pathmlm.model.batch import Batch, Tokens
-from pathmlm.model.heads import LengthHead
+from pathmlm.model.heads import Filled, LengthHead, OrderHead
 from pathmlm.model.layout import Layout
 
 LOGITS_AT_ONCE = 2**24  # 64 MB in fp32: 333 positions of RoBERTa's vocabulary
@@ -39,6 +39,12 @@ class Output:
     length_logits: Tensor | None = None
     """[sources, max_length + 1]"""
     cache: SourceCache | None = None
+    hidden: Tensor | None = None
+    """The target's hidden states, [real tokens, hidden size]."""
+    priority: Tensor | None = None
+    """The order head's, [rows, width]."""
+    spacing: Tensor | None = None
+    """The order head's, [2]."""
 
 
 class Network(nn.Module):
@@ -63,13 +69,14 @@ class Network(nn.Module):
         hidden_size = self.backbone.config.hidden_size
         heads: dict[str, Callable[[], nn.Module]] = {
             "length": lambda: LengthHead(hidden_size, self.layout.max_length),
+            "order": lambda: OrderHead(hidden_size, self.backbone.get_input_embeddings().embedding_dim),
         }
         self.heads[name] = heads[name]().to(self.device)
         return self.heads[name]
 
     def forward(
         self,
-        batch: Batch | Tokens,
+        batch: Batch | Tokens | Filled,
         where: Tensor | None = None,
         reader: Reader | None = None,
         *,
@@ -80,7 +87,10 @@ class Network(nn.Module):
 
         Given sources alone, return their cache (with prefix attention), which later passes over the same sources
         take as `cache`. `predict_length` needs the sources to be encoded, so it does not go with `cache`.
+        Given filled states, run the order head alone.
         """
+        if isinstance(batch, Filled):
+            return self._order_pass(batch)
         if isinstance(batch, Tokens):
             return self._source_pass(batch, predict_length)
         assert where is not None and reader is not None
@@ -97,6 +107,7 @@ class Network(nn.Module):
             target_states = self._separately(joined)[in_target[joined.real]]
             if predict_length:  # in a pass of its own: these source states have seen how long the target is
                 output.length_logits = self._source_pass(batch.source, True).length_logits
+        output.hidden = target_states
         output.read = self._read(target_states[where[batch.target.real]], where, reader)
         return output
 
@@ -107,6 +118,13 @@ class Network(nn.Module):
             logits = self._length_logits(states, source) if predict_length else None
             return Output(length_logits=logits, cache=packing.recorded)
         return Output(length_logits=self._length_logits(self._separately(source), source) if predict_length else None)
+
+    def _order_pass(self, filled: Filled) -> Output:
+        head, embeddings = self.heads["order"], self.backbone.get_input_embeddings()(filled.target.ids).detach()
+        with torch.autocast(self.device.type, enabled=False):
+            return Output(
+                priority=filled.logp + head(filled, embeddings), spacing=cast(Tensor, head.spacing).clamp(min=0)
+            )
 
     def _separately(self, tokens: Tokens) -> Tensor:
         """States [real tokens, hidden size] with full attention inside each row."""

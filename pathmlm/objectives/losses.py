@@ -23,3 +23,8 @@ def smoothed_lengths(lengths: Tensor, classes: int, deviation: float) -> Tensor:
 def length_loss(logits: Tensor, lengths: Tensor, smoothing: float) -> Tensor:
     """Cross-entropy of the length head for each target, [targets]."""
     return -(smoothed_lengths(lengths, logits.shape[1], smoothing) * logits.log_softmax(-1)).sum(-1)
+
+
+def planner_weights(logp: Tensor, chosen: Tensor, alpha: float) -> Tensor:
+    """More weight on the masks that decoding by confidence would fill first (PAPL; Peng et al. 2025)."""
+    return 1 + alpha * logp.detach().masked_fill(~chosen, -torch.inf).softmax(-1)

@@ -77,8 +77,12 @@ class MaskedData(LightningDataModule):
     ) -> None:
         super().__init__()
         self.config, self.layout, self.micro_size = config, layout, micro_size
-        self.stream = Stream(train, config.seed, config.data.targets_per_source)
-        self.validation = validation
+        self.train, self.validation = train, validation
+
+    def setup(self, stage: str) -> None:
+        assert self.trainer is not None
+        examples = self.trainer.lightning_module.targets(self.train)  # type: ignore[operator]
+        self.stream = Stream(examples, self.config.seed, self.config.data.targets_per_source)
 
     def step_batches(self, step: int) -> list[MicroBatch]:
         """The micro-batches of an optimiser step, for all ranks."""

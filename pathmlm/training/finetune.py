@@ -6,8 +6,9 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
+from pathmlm.data.examples import Example
 from pathmlm.model.network import Network, read_gold
-from pathmlm.objectives.losses import length_loss, masked_loss
+from pathmlm.objectives.losses import length_loss, masked_loss, planner_weights
 from pathmlm.randomness import seed_at
 from pathmlm.training.config import OptimizerConfig, TrainConfig
 from pathmlm.training.datamodule import MicroBatch
@@ -32,6 +33,10 @@ class FineTuning(LightningModule):
         self.config, self.schedule_steps = config, schedule_steps
         self.tally = Tally()
 
+    def targets(self, examples: list[Example]) -> list[Example]:
+        """What to train on, given the data's own examples. Called once all ranks have started."""
+        return examples
+
     def supervised_loss(self, batch: MicroBatch) -> Tensor:
         """This micro-batch's part of the step's loss: the parts of all micro-batches and ranks add up to it."""
         objective, inputs, counts = self.config.objective, batch.inputs, float(batch.counts)
@@ -39,7 +44,8 @@ class FineTuning(LightningModule):
         output = self.network(
             inputs, batch.chosen, read_gold(batch.gold), predict_length="length" in self.network.heads
         )
-        masked = masked_loss(output.read["logp"], batch.chosen, lengths, elbo).sum()
+        logp = output.read["logp"] * planner_weights(output.read["logp"], batch.chosen, objective.planner_weight)
+        masked = masked_loss(logp, batch.chosen, lengths, elbo).sum()
         self.tally.add("masked_loss", masked * counts, (lengths if elbo else batch.chosen).sum() * counts)
         self.tally.add("accuracy", output.read["top"].sum() * counts, batch.chosen.sum() * counts)
         loss = masked / (batch.totals.target_tokens if elbo else batch.totals.masked)

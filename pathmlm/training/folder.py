@@ -21,6 +21,8 @@ FREE_ON_RESUME = (
     "format_version",
     "model.activation_checkpointing",
     "optimizer.schedule_steps",
+    "path.teacher.cache_dir",
+    "path.validation_sources",
     "resume",
     "run_dir",
 )

@@ -8,10 +8,13 @@ import torch
 
 from pathmlm.data.examples import Example, tokenise
 from pathmlm.data.rows import Row, hold_out, read_rows, without_empty
+from pathmlm.decoding.search import Search
 from pathmlm.errors import InputError
 from pathmlm.model import architectures
+from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Attention, Kind, Layout
 from pathmlm.model.network import Network
+from pathmlm.model.storage import load_network
 from pathmlm.objectives.losses import smoothed_lengths
 from pathmlm.training.config import DataConfig, ModelConfig, TrainConfig
 
@@ -52,6 +55,15 @@ def read_splits(config: DataConfig) -> Splits:
     return Splits(train, validation, held_out)
 
 
+def epoch_size(splits: Splits, config: TrainConfig) -> int:
+    """The number of examples in an epoch. A teacher's output is repeated, with other masks, for each target slot."""
+    wanted = config.path.teacher.sources
+    if config.stage != "path" or wanted == 0:
+        return sum(len(row.targets) for row in splits.train)
+    sources = len({row.source for row in splits.train})
+    return min(sources, wanted or sources) * config.data.targets_per_source
+
+
 def tokenise_splits(splits: Splits, layout: Layout, config: DataConfig) -> tuple[list[Example], list[Example]]:
     """Training and validation examples."""
     limit = config.max_length or layout.max_length
@@ -77,6 +89,8 @@ def set_layout(network: Network, kind: Kind, config: ModelConfig) -> None:
 def set_heads(network: Network, examples: list[Example], config: TrainConfig) -> None:
     """Give the network the heads that this run trains, and no others."""
     wanted = ["length"] if network.layout.kind == "pair" else []
+    if config.stage == "path" and config.path.order_head:
+        wanted.append("order")
     for name in [name for name in network.heads if name not in wanted]:
         log.warning("Leaving out the %s head of %s: this run does not train it.", name, config.model.name)
         del network.heads[name]
@@ -87,6 +101,8 @@ def set_heads(network: Network, examples: list[Example], config: TrainConfig) ->
             lengths, counts = torch.tensor([len(example.target) for example in examples]).unique(return_counts=True)
             spread = smoothed_lengths(lengths, head.out_features, config.objective.length_smoothing)
             head.start_from(counts / counts.sum() @ spread)
+        else:
+            head.spacing.data.copy_(torch.tensor(config.path.spacing))
 
 
 def set_training_options(network: Network, config: ModelConfig) -> None:
@@ -94,3 +110,27 @@ def set_training_options(network: Network, config: ModelConfig) -> None:
         network.backbone.get_input_embeddings().weight.requires_grad_(False)
     if config.activation_checkpointing:
         architectures.checkpoint_activations(network.backbone)
+
+
+def references_by_source(rows: list[Row], examples: list[Example]) -> dict[Ids, list[str]]:
+    """All the target texts of each tokenised source."""
+    references: dict[Ids, list[str]] = {}
+    for example, text in zip(examples, (text for row in rows for text in row.targets), strict=True):
+        references.setdefault(example.source, []).append(text)
+    return references
+
+
+def load_reference(config: TrainConfig, kind: Kind) -> Network:
+    """The frozen starting model of path optimisation, which is also the teacher."""
+    if kind != "pair":
+        raise InputError(f"`stage: path` needs rows with a source, and {config.data.train} is plain text.")
+    reference = load_network(config.model.name)
+    if "length" not in reference.heads:
+        raise InputError(
+            f"`stage: path` starts from a model fine-tuned on pairs, and {config.model.name} is not one. "
+            "Train that first, and give its folder as model.name."
+        )
+    if config.model.attention not in ("auto", reference.layout.attention):
+        raise InputError("`stage: path` keeps the model's attention. Set model.attention to `auto`.")
+    Search(reference, config.path.teacher.decoding())  # refuses an order that this model lacks
+    return reference

@@ -11,7 +11,7 @@ import torch
 from pathmlm.data.rows import as_json_lines
 from pathmlm.errors import InputError, refuse
 from pathmlm.files import write_text
-from pathmlm.model.storage import load_network, save_network
+from pathmlm.model.storage import fingerprint, load_network, save_network
 from pathmlm.randomness import seed_at
 from pathmlm.training import preparation
 from pathmlm.training.checkpoints import describe, network_of, read_checkpoint
@@ -19,6 +19,8 @@ from pathmlm.training.config import TrainConfig
 from pathmlm.training.datamodule import MaskedData
 from pathmlm.training.finetune import FineTuning
 from pathmlm.training.folder import RunFolder, check_same_run, flatten
+from pathmlm.training.path import Guidance, PathOptimisation
+from pathmlm.training.rewards import find_reward
 from pathmlm.training.saving import Saving
 from pathmlm.training.trainer import build_trainer, set_accumulation, set_length, trainer_problems
 
@@ -41,7 +43,12 @@ def train(config: TrainConfig, options: dict[str, Any], config_text: str) -> Pat
         "trainer.gradient_clip_val": options["gradient_clip_val"],
         "the training data's hash": splits.fingerprint(),
     }
-    set_length(trainer, options, sum(len(row.targets) for row in splits.train) / config.data.global_batch_size)
+    epoch = preparation.epoch_size(splits, config)
+    set_length(trainer, options, epoch / config.data.global_batch_size)
+    if config.stage == "path":
+        reward = find_reward(config.path.reward)
+        reference = preparation.load_reference(config, splits.kind)
+        settings["the starting model's hash"] = fingerprint(reference)
 
     start = folder.newest_checkpoint() or (Path(config.resume) if config.resume else None)
     checkpoint = read_checkpoint(start) if start else None
@@ -62,6 +69,10 @@ def train(config: TrainConfig, options: dict[str, Any], config_text: str) -> Pat
     examples, validation = preparation.tokenise_splits(splits, network.layout, config.data)
     preparation.set_heads(network, examples, config)
     preparation.set_training_options(network, config.model)
+    module = FineTuning(network, config, schedule_steps)
+    if config.stage == "path":
+        references = map(preparation.references_by_source, (splits.train, splits.validation), (examples, validation))
+        module = PathOptimisation(network, config, schedule_steps, Guidance(reference, reward, *references))
 
     with folder.claimed() if trainer.is_global_zero else nullcontext():
         if trainer.is_global_zero:
@@ -71,7 +82,7 @@ def train(config: TrainConfig, options: dict[str, Any], config_text: str) -> Pat
         trainer.loggers[0].rewind(step)  # type: ignore[attr-defined]
         log.info(
             "%s %d examples: %d steps of %d (%d devices × %d passes × %d), %s attention, %s.",
-            *(f"Resuming at step {step} on" if start else "Training on", len(examples), trainer.max_steps),
+            *(f"Resuming at step {step} on" if start else "Training on", epoch, trainer.max_steps),
             *(config.data.global_batch_size, trainer.world_size, trainer.accumulate_grad_batches, micro_size),
             *(network.layout.attention, trainer.precision),
         )
@@ -80,9 +91,7 @@ def train(config: TrainConfig, options: dict[str, Any], config_text: str) -> Pat
         trainer.callbacks.append(saving)  # type: ignore[attr-defined]
         if step < trainer.max_steps:
             data = MaskedData(config, network.layout, examples, validation, micro_size)
-            trainer.fit(
-                FineTuning(network, config, schedule_steps), datamodule=data, ckpt_path=start, weights_only=True
-            )
+            trainer.fit(module, datamodule=data, ckpt_path=start, weights_only=True)
         if saving.interrupted:
             log.warning("Stopped and saved at step %d. The same command resumes.", trainer.global_step)
             raise SystemExit(1)

@@ -50,7 +50,8 @@ class Saving(Callback):
                 trainer.val_check_batch = 1  # the last step is always validated
             elif trainer.strategy.reduce_boolean_decision(self.signalled, all=False):
                 self.interrupted = trainer.should_stop = True
-                trainer.limit_val_batches = 0  # Lightning would validate first, and the scheduler's kill may not wait
+                if trainer.global_step * trainer.accumulate_grad_batches % (trainer.val_check_batch or 1):
+                    trainer.limit_val_batches = 0  # Lightning would add a validation that an unbroken run lacks
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._save(trainer)

@@ -56,12 +56,13 @@ def build_trainer(options: dict[str, Any], folder: RunFolder) -> Trainer:
         loggers = TensorBoardLogger(folder.path, name="tensorboard", version="", default_hp_metric=False)
     for name in ("max_steps", "max_epochs", "val_check_interval"):
         options.pop(name, None)
+    if options["precision"] == "auto":
+        options["precision"] = fastest_precision(options["accelerator"])
     reporting = Reporting(options.pop("enable_progress_bar", None) is not False)
     options.update(
         logger=[MetricsFile(folder.metrics), *_listed(loggers)],
         callbacks=[reporting, *_listed(options.get("callbacks"))],
         plugins=[AtomicCheckpointIO(), *_listed(options.get("plugins"))],
-        precision=options.get("precision") or fastest_precision(options.get("accelerator", "auto")),
         enable_model_summary=bool(options.get("enable_model_summary")),
     )
     unsupported = InputError(f"trainer.strategy {options.get('strategy')} is not supported. Use auto or ddp.")

@@ -97,6 +97,6 @@ def test_long_rows_are_refused_or_cut(network, caplog):
     with pytest.raises(InputError, match=r"2 of 3 rows \(row 2, 3\) are over 16 tokens.*--data.truncate"):
         tokenise(rows, layout, "f", 16, truncate=False)
     examples = tokenise(rows, layout, "f", 16, truncate=True)
-    assert [(len(source), len(target)) for source, target in examples] == [(3, 2), (14, 2), (3, 13)]
+    assert [(len(source), len(target)) for source, target in examples] == [(3, 2), (8, 2), (3, 13)]
     assert [target[-1] == layout.sep_id for _, target in examples] == [True, True, False]
     assert "2 of 3 rows" in caplog.text

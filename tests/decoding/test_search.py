@@ -12,7 +12,7 @@ from pathmlm.decoding.settings import Decoding
 from pathmlm.decoding.similarity import bleu
 from pathmlm.model.batch import Tokens
 from pathmlm.model.storage import load_network
-from tests.tiny import SOURCES, Plain, as_pair_model
+from tests.tiny import SOURCES, Plain, as_pair_model, with_order_head
 
 
 class PlainDecoder:
@@ -136,8 +136,8 @@ def test_the_length_beam_returns_the_best_of_the_likeliest_lengths(network):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"order": order, "paths": 2} for order in ORDERS if order != "learned"),
-        {"paths": 3, "lengths": 2, "proposals": "exact"},
+        *({"order": order, "paths": 2} for order in ORDERS),
+        {"paths": 3, "lengths": 2, "proposals": "exact", "order": "confidence"},
         {"temperature": 0.8, "top_k": 20, "top_p": 0.9, "paths": 2},
         {"samples": 3, "choice": "consensus"},
         {"lengths": 3, "choice": "rescore"},
@@ -147,7 +147,7 @@ def test_the_length_beam_returns_the_best_of_the_likeliest_lengths(network):
 )
 @pytest.mark.parametrize(("architecture", "attention"), [("roberta", "prefix"), ("deberta-v2", "full")])
 def test_results_do_not_depend_on_batch_size_or_neighbours(tiny, architecture, attention, options):
-    lm = PathMLM(as_pair_model(tiny(architecture), attention))
+    lm = PathMLM(with_order_head(as_pair_model(tiny(architecture), attention)))
     alone = [lm.generate(source, steps=5, **options)[0] for source in SOURCES]
     for results in (
         lm.generate(SOURCES, steps=5, **options),
@@ -232,6 +232,7 @@ def test_an_untouched_model_needs_a_length_and_then_continues_the_prompt(tiny):
         ({"order": "spacd"}, "Did you mean 'spaced'"),
         ({"step": 3}, "Did you mean 'steps'"),
         ({"steps": 0, "top_p": 2}, "2 problems"),
+        ({"order": "learned"}, "no order head"),
         ({"steps": 2.5}, "whole number"),
         ({"order": "spaced", "proposals": "exact"}, "not additive"),
         ({"length": 4, "lengths": 2}, "one of them"),
@@ -242,3 +243,18 @@ def test_an_untouched_model_needs_a_length_and_then_continues_the_prompt(tiny):
 def test_bad_settings_are_refused(network, options, message):
     with pytest.raises(InputError, match=message):
         PathMLM(network).generate("Oslo", **options)
+
+
+def test_a_new_order_head_is_the_confidence_order_and_with_its_spacing_the_spaced_one(tiny):
+    network = as_pair_model(tiny("bert"))
+    head, lm = network.add_head("order"), PathMLM(network)
+    assert lm.generate(SOURCES, steps=4, paths=2) == lm.generate(SOURCES, steps=4, paths=2, order="confidence")
+    head.spacing.data.copy_(torch.tensor([2.0, 1.0]))
+    assert lm.generate(SOURCES, steps=4, paths=2) == lm.generate(SOURCES, steps=4, paths=2, order="spaced")
+
+
+def test_the_order_head_can_take_back_a_token_that_confidence_would_keep(tiny, monkeypatch):
+    network = as_pair_model(tiny("bert"))
+    monkeypatch.setattr(network.add_head("order"), "forward", lambda filled, embeddings: -100.0 * ~filled.fresh)
+    first, second = PathMLM(network).generate("Oslo", length=9, steps=3)[0].path
+    assert set(second) == set(range(9)) - set(first)

@@ -124,3 +124,9 @@ def test_epochs_and_held_out_sources(runs):
 def test_the_schedule_warms_up_decays_and_then_stays():
     config = OptimizerConfig(warmup_ratio=0.2, final_ratio=0.2)
     assert [schedule(step, 10, config) for step in (0, 1, 2, 6, 10, 50)] == pytest.approx([0.5, 1, 1, 0.6, 0.2, 0.2])
+
+
+def test_flags_alone_are_enough(runs, cli):
+    """No validation data, and the default length of three epochs."""
+    cli("train", "--model.name", runs.model, "--data.train", runs.data, "--run_dir", runs.folder / "run")
+    assert {step for step, _ in runs.metrics("run")} == {1, 2, 3}

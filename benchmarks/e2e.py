@@ -1,0 +1,31 @@
+"""BLEU of runs/e2e by steps, paths and lengths, on all E2E validation rows.
+
+python benchmarks/e2e.py --data_dir DATA
+"""
+
+from pathlib import Path
+
+from outputs import Bench, arguments, flags, header, row
+
+MODEL = Path("runs/e2e/model")
+ONE_TOKEN_PER_STEP = {"steps": 512}  # steps are capped at the target's length
+
+SETTINGS = [
+    {"steps": 12, "order": "spaced", "lengths": 3},  # chosen on runs/e2e/holdout.jsonl
+    {"steps": 4},
+    {"steps": 8},
+    {"steps": 12},
+    ONE_TOKEN_PER_STEP,
+    {"steps": 4, "paths": 3},
+    {"steps": 8, "paths": 3},
+    {"steps": 4, "order": "spaced"},
+]
+
+if __name__ == "__main__":
+    options = arguments(__doc__).parse_args()
+    bench = Bench(options.data_dir / "e2e_nlg/validation.jsonl", options.precision)
+    header("Decoding", "Passes", "BLEU", "Against Mask-Predict at equal steps")
+    for settings in SETTINGS:
+        outputs, plain = bench.decode(MODEL, **settings), bench.decode(MODEL, steps=settings["steps"])
+        gain = f"{outputs.bleu - plain.bleu:+.1f}" if len(settings) > 1 else ""
+        row(flags(settings), f"{outputs.passes:.1f}", f"{outputs.bleu:.1f}", gain)

@@ -1,0 +1,34 @@
+"""A task in which the order decides the outcome.
+
+A target is a fixed word, a city, a day and the closing token. Oslo is the likeliest city and Sunday the likeliest day,
+but they never go together. In two steps, confidence keeps the two sure tokens and then has to guess city and day at
+once. A good order keeps one of those first.
+"""
+
+import pathmlm
+from tests.tiny import write_rows
+
+TARGETS = [
+    *(f"expect oslo {day}" for day in ("monday", "tuesday", "friday")),
+    *(f"expect {city} sunday" for city in ("rome", "paris", "cairo")),
+]
+SOURCES = [str(number) for number in range(5, 25)]
+
+
+def test_preferences_alone_teach_an_order_that_beats_confidence(runs, tmp_path):
+    rows = [{"source": source, "references": TARGETS} for source in SOURCES[:10]]
+    runs.data = runs.validation = write_rows(tmp_path / "task.jsonl", rows)
+    quick = "--data.global_batch_size", 24, "--checkpoint.every_steps", 999, "--trainer.val_check_interval", 999
+    runs.model = runs.train("base", *quick, "--trainer.max_steps", 200, "--optimizer.learning_rate", 0.005)
+    model = runs.train(
+        *("path", *quick, "--stage", "path", "--trainer.max_steps", 30, "--path.steps", 2, "--path.pair_every", 1),
+        *("--path.reward", "exact_match", "--path.teacher.sources", 0, "--path.spacing", "[0,0]"),
+        *("--path.order_weight", 0, "--path.beta", 5, "--optimizer.learning_rate", 0),
+    )
+
+    def right(order):
+        """On sources that training has not seen."""
+        return sum(r.text in TARGETS for r in pathmlm.load(model).generate(SOURCES[10:], steps=2, order=order))
+
+    assert right("confidence") <= 2
+    assert right("learned") >= 9

@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import pathmlm
+from pathmlm.model.storage import load_network
+from pathmlm.training import teacher
+from pathmlm.training.path import PathOptimisation
+from pathmlm.training.rewards import REWARDS, exact_match
+from tests.tiny import ROWS
+
+PUBLISHED = "--path.order_head", "false", "--path.likelihood", "masked", "--path.teacher.sources", 0
+
+
+@pytest.fixture
+def stage(runs, tiny):
+    """The flags of a second stage, on a model that has had a first."""
+
+    def flags(dropout=0.1):
+        runs.model = tiny("bert", dropout=dropout)
+        runs.model = runs.train("base", "--trainer.max_steps", 2)
+        return "--stage", "path", "--path.teacher.cache_dir", runs.folder / "cache", "--path.pair_every", 2
+
+    return flags
+
+
+@pytest.fixture
+def rewards(tmp_path, monkeypatch):
+    code = "def same(text, references): return 1\ndef long(text, references): return len(text)\ndef bad(text): ..."
+    (tmp_path / "my_rewards.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+def test_the_stage_gives_a_model_that_decodes_in_its_learned_order(runs, stage, rewards):
+    model = runs.train("run", *stage(), "--path.reward", "my_rewards.long", "--trainer.precision", "bf16-mixed")
+    lm = pathmlm.load(model)
+    assert lm.generate("Oslo") == lm.generate("Oslo", order="learned") != lm.generate("Oslo", order="confidence")
+    weights = runs.weights("run")
+    assert weights["order.residual.weight"].any() and weights["order.spacing"].tolist() != [2, 1]
+    logged = {name for _, name in runs.metrics("run")}
+    assert {"train/preference_accuracy", "train/preference_margin", "train/tied_pairs", "validation/bleu"} <= logged
+    saved = torch.load(runs.checkpoints("run")[-1], weights_only=True)["state_dict"]
+    assert set(saved) == {f"network.{name}" for name in load_network(str(model)).state_dict()}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [(*PUBLISHED, "--path.pairs", "random"), (*PUBLISHED, "--path.pairs", "confidence"), ("--path.likelihood", "path")],
+    ids=["random", "confidence", "path"],
+)
+def test_token_preferences_start_level_and_move_the_policy_but_not_the_reference(runs, stage, monkeypatch, flags):
+    flags, seen = (*stage(), *flags, "--path.reward", "chrf", "--path.spacing", "[0,0]"), []
+    monkeypatch.setattr(PathOptimisation, "on_train_end", lambda self: seen.append(self.guidance.reference))
+    runs.train("run", *flags)
+    runs.train("without", *flags, "--path.preference_weight", 0)
+    margins = [value for (_, name), value in runs.metrics("run").items() if name == "train/preference_margin"]
+    assert runs.metrics("run")[1, "train/preference_margin"] == pytest.approx(0, abs=1e-6)
+    assert max(map(abs, margins)) > 1e-4
+    assert not runs.weights("run")["cls.predictions.bias"].equal(runs.weights("without")["cls.predictions.bias"])
+    assert not any(module.training for module in seen[0].modules())
+    torch.testing.assert_close(seen[0].state_dict(), load_network(str(runs.model)).state_dict(), rtol=0, atol=0)
+
+
+def test_a_run_of_only_ties_has_finite_losses(runs, stage, rewards):
+    runs.train("run", *stage(), "--path.reward", "my_rewards:same", "--path.likelihood", "path")
+    metrics = runs.metrics("run")
+    assert all(metrics[step, "train/tied_pairs"] == 1 and 0 < metrics[step, "train/loss"] < 99 for step in range(1, 9))
+    assert (1, "train/preference_loss") not in metrics
+
+
+def test_the_teachers_best_outputs_are_the_targets_and_are_decoded_once(runs, stage, rewards, monkeypatch):
+    flags, targets, original = (*stage(), "--trainer.max_steps", 1), [], PathOptimisation.targets
+    monkeypatch.setattr(PathOptimisation, "targets", lambda *a: targets.append(original(*a)) or targets[-1])
+    runs.train("stored", *flags, "--path.teacher.choice", "stored")
+    monkeypatch.setattr(teacher, "decode", None)
+    runs.train("reward", *flags, "--path.reward", "my_rewards.long", "--seed", 1)
+    layout, sources = load_network(str(runs.model)).layout, [row["source"] for row in ROWS[:7]]
+    stored, by_reward = ([layout.decode(dict(found)[s]) for s in layout.sources(sources)] for found in targets)
+    assert stored == [r.text for r in pathmlm.load(runs.model).generate(sources, steps=8, lengths=3, order="spaced")]
+    assert by_reward != stored and all(len(a) >= len(b) for a, b in zip(by_reward, stored, strict=True))
+    with pytest.raises(TypeError, match="not callable"):  # other settings do not find those outputs
+        runs.train("other", *flags, "--path.teacher.steps", 3)
+
+
+def test_the_stage_resumes_bit_for_bit(runs, stage):
+    flags = *stage(), "--path.likelihood", "path", "--path.reward", "chrf"
+    runs.train("whole", *flags)
+    runs.train("resumed", *flags, "--resume", runs.checkpoints("whole")[0])
+    torch.testing.assert_close(runs.weights("resumed"), runs.weights("whole"), rtol=0, atol=0)
+
+
+def test_two_ranks_with_accumulation_equal_one_process(runs, stage):
+    flags = *stage(dropout=0.0), "--path.reward", "chrf", "--path.pair_every", 4, "--trainer.max_steps", 3
+    command = runs.command("two", *flags, "--trainer.devices", 2, "--data.micro_batch_size", 2)
+    subprocess.run([sys.executable, "-m", "pathmlm", *map(str, command)], check=True, timeout=600)
+    runs.train("one", *flags)
+    assert runs.metrics("two") == pytest.approx(runs.metrics("one"), rel=1e-3, abs=1e-5)
+
+
+def test_fine_tuning_again_drops_the_order_head_that_it_would_outdate(runs, stage):
+    runs.model = runs.train("path", *stage(), "--trainer.max_steps", 1)
+    assert json.loads((runs.train("again") / "pathmlm.json").read_text())["heads"] == ["length"]
+
+
+def test_mistakes(runs, stage, rewards, refused):
+    assert "fine-tuned on pairs" in refused(*runs.command("run", "--stage", "path"))
+    assert "only with `stage: path`" in refused(*runs.command("run", "--path.steps", 3))
+    command = runs.command("run", *stage())
+    assert "Did you mean 'bleu'" in refused(*command, "--path.reward", "blue")
+    assert "cannot import" in refused(*command, "--path.reward", "my_rewards.none")
+    assert "(text, references) failed" in refused(*command, "--path.reward", "my_rewards.bad")
+    assert "path.order_head" in refused(*command, "--path.pairs", "random")
+    assert "no order head" in refused(*command, "--path.teacher.order", "learned")
+    assert not (runs.folder / "run").exists()
+
+
+@pytest.mark.parametrize("name", REWARDS)
+def test_rewards_use_all_references_and_rank_closer_texts_higher(name):
+    references, reward = ["sun in Rome today", "rain in Oslo on Monday"], REWARDS[name]
+    assert reward(references[1], references) == pytest.approx(1)
+    assert 1 > reward("rain in Oslo on Friday", references) > reward("wind", references) >= reward("", references) == 0
+    assert exact_match("rain at Oslo", references) == 2 / 5
