@@ -5,20 +5,19 @@ python benchmarks/e2e.py --data_dir DATA
 
 from pathlib import Path
 
-from outputs import Bench, arguments, flags, header, row
+from outputs import ONE_TOKEN_PER_STEP, Bench, arguments, flags, header, row
 
 MODEL = Path("runs/e2e/model")
-ONE_TOKEN_PER_STEP = {"steps": 512}  # steps are capped at the target's length
 
 SETTINGS = [
-    {"steps": 12, "order": "spaced", "lengths": 3},  # chosen on runs/e2e/holdout.jsonl
     {"steps": 4},
     {"steps": 8},
     {"steps": 12},
     ONE_TOKEN_PER_STEP,
     {"steps": 4, "paths": 3},
-    {"steps": 8, "paths": 3},
+    {"steps": 8, "paths": 2},
     {"steps": 4, "order": "spaced"},
+    {"steps": 8, "order": "spaced", "lengths": 3},  # chosen on runs/e2e/holdout.jsonl
 ]
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from pathmlm.data.rows import Columns, read_references
 from pathmlm.evaluation.metrics import bleu_counts, corpus_bleu, resamples, rouge_scores
 from pathmlm.files import write_text
 
+ONE_TOKEN_PER_STEP = {"steps": 512}  # steps are capped at the target's length
+
 
 @dataclass
 class Estimate:
@@ -92,7 +94,7 @@ class Bench:
 def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data_dir", type=Path, required=True, help="The folder that holds e2e_nlg/ and the others.")
-    parser.add_argument("--precision", default="bf16", help="bf16, or fp32 on hardware without it.")
+    parser.add_argument("--precision", default="fp32", help="fp32 as published, or bf16: faster where it is native.")
     return parser
 
 

@@ -11,6 +11,7 @@ from pathmlm.decoding.generation import Generation
 from pathmlm.decoding.settings import Decoding, Scoring, settings_from
 from pathmlm.errors import InputError, first_line, unknown
 from pathmlm.model.network import Network
+from pathmlm.model.prepacked import prepack
 from pathmlm.model.storage import load_network
 
 __all__ = ["Generation", "PathMLM", "load"]
@@ -61,7 +62,7 @@ def open_network(model: str, device: str | torch.device, precision: str) -> Netw
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"cannot use device '{device}': {first_line(error)[:120]}. Try cpu or cuda.") from error
-    return load_network(model, PRECISIONS[precision]).to(device)
+    return prepack(load_network(model, PRECISIONS[precision]).to(device))
 
 
 def _texts(texts: str | Iterable[str]) -> list[str]:

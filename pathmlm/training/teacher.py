@@ -17,6 +17,7 @@ from pathmlm.decoding.similarity import Similarity
 from pathmlm.files import write_text
 from pathmlm.model.batch import Ids
 from pathmlm.model.network import Network
+from pathmlm.model.prepacked import prepack
 from pathmlm.model.storage import fingerprint
 from pathmlm.randomness import seed_at
 from pathmlm.training.config import TeacherConfig
@@ -38,14 +39,9 @@ def distil(
     it stopped. The ranks share out the files.
     """
     sources = sorted(references, key=lambda source: seed_at("teacher", source))[: config.sources]
-    if trainer.precision == "bf16-mixed":  # cast once, where autocast would cast at every pass
-        teacher = deepcopy(teacher)
-        for layer in teacher.backbone.modules():
-            if isinstance(layer, torch.nn.Linear):
-                layer.to(torch.bfloat16)
-    search = Search(teacher, config.decoding())
     folder = Path(config.cache_dir) / f"v{FORMAT_VERSION}-{fingerprint(teacher)}"
-    settings = json.dumps(asdict(search.settings))
+    search = Search(_fast_copy(teacher, trainer.precision), config.decoding())
+    settings = json.dumps([trainer.precision, asdict(search.settings)])
     chunks = [sources[at : at + SOURCES_PER_FILE] for at in range(0, len(sources), SOURCES_PER_FILE)]
     files = {folder / f"{seed_at(settings, *chunk):016x}.json": chunk for chunk in chunks}
     missing = [file for file in list(files)[trainer.global_rank :: trainer.world_size] if not file.exists()]
@@ -62,3 +58,14 @@ def distil(
                 candidates.sort(key=lambda tokens: -reward(teacher.layout.decode(tokens), references[source]))
             examples.append(Example(source, tuple(candidates[0])))
     return examples
+
+
+def _fast_copy(teacher: Network, precision: str) -> Network:
+    if precision == "32-true":
+        return prepack(deepcopy(teacher))
+    if precision == "bf16-mixed":  # cast once, where autocast would cast at every pass
+        teacher = deepcopy(teacher)
+        for layer in teacher.backbone.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.to(torch.bfloat16)
+    return teacher
