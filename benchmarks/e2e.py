@@ -15,7 +15,6 @@ SETTINGS = [
     {"steps": 12},
     ONE_TOKEN_PER_STEP,
     {"steps": 4, "paths": 3},
-    {"steps": 8, "paths": 2},
     {"steps": 4, "order": "spaced"},
     {"steps": 8, "order": "spaced", "lengths": 3},  # chosen on runs/e2e/holdout.jsonl
 ]

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 
@@ -15,6 +15,7 @@ from pathmlm.decoding.settings import Decoding
 from pathmlm.decoding.state import Start
 from pathmlm.errors import InputError, some_rows
 from pathmlm.model.batch import Ids, Tokens
+from pathmlm.model.heads import LengthHead
 from pathmlm.model.network import Network
 from pathmlm.randomness import seed_at
 
@@ -64,7 +65,9 @@ def jobs_for(network: Network, texts: Sequence[str], settings: Decoding) -> list
     if settings.length is None and "length" not in network.heads:
         raise InputError("this model was not trained on pairs, so it cannot predict a length. Set length (--length N).")
     target = None if settings.length is None else layout.blank(settings.length)
-    room = len(target) if target else min(network.heads["length"].usual_limit(), layout.max_length // 2)
+    room = (
+        len(target) if target else min(cast(LengthHead, network.heads["length"]).usual_limit(), layout.max_length // 2)
+    )
     limit = layout.max_length - room
     if limit < len(layout.sources([""])[0]):
         raise InputError(f"length {settings.length} does not fit the model's {layout.max_length} tokens. Lower it.")

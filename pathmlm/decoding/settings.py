@@ -85,8 +85,8 @@ class Decoding:
 class Scoring:
     """How to score a continuation."""
 
-    scorer: str = "left_to_right"
-    """left_to_right, path, span or elbo."""
+    scorer: str = "span"
+    """span, left_to_right, path or elbo."""
     orders: int = 1
     """`path`: how many orders to keep."""
     span: int = 3

@@ -23,7 +23,7 @@ SourceCache = list[tuple[Tensor, Tensor]]
 class Slots(NamedTuple):
     """Rows of tokens, as places in the flat sequence. All are [rows, width]."""
 
-    index: Tensor
+    places: Tensor
     real: Tensor
     positions: Tensor
 
@@ -80,7 +80,7 @@ class Packing:
         seen = Slots(*(torch.cat([s[batch.owner], t], dim=1) for s, t in zip(source, target, strict=True)))
         ids, positions = batch.target.ids[target.real], target.positions[target.real]
         if cache is not None:
-            queries = target._replace(index=Slots.of(batch.target).index)
+            queries = target._replace(places=Slots.of(batch.target).places)
             return cls(ids, positions, [Block(queries, seen)], cached=cache)
         ids = torch.cat([batch.source.ids[source.real], ids])
         positions = torch.cat([source.positions[source.real], positions])
@@ -89,7 +89,7 @@ class Packing:
 
 def _rows(flat: Tensor, slots: Slots) -> Tensor:
     """[tokens, heads, head size] to [rows, heads, width, head size]."""
-    return flat.index_select(0, slots.index.flatten()).unflatten(0, slots.index.shape).transpose(1, 2)
+    return flat.index_select(0, slots.places.flatten()).unflatten(0, slots.places.shape).transpose(1, 2)
 
 
 def packed_attention(

@@ -141,9 +141,7 @@ class Network(nn.Module):
         rows = source.real.nonzero()[:, 0]
         sums = torch.zeros(len(source.ids), states.shape[1], device=states.device).index_add(0, rows, states.float())
         head = self.heads["length"]
-        with torch.autocast(
-            states.device.type, enabled=False
-        ):  # neighbouring lengths differ by less than bf16 resolves
+        with torch.autocast(states.device.type, enabled=False):  # bf16 cannot tell neighbouring lengths apart
             return head((sums / source.lengths[:, None]).to(next(head.parameters()).dtype)).float()
 
     def _read(self, states: Tensor, where: Tensor, reader: Reader) -> dict[str, Tensor]:

@@ -102,8 +102,6 @@ class MaskedData(LightningDataModule):
         return DataLoader(_Iterable(batches), batch_size=None)
 
     def val_dataloader(self) -> list[DataLoader]:
-        if not self.validation:
-            return []
         assert self.trainer is not None
         batches = self._batches([self._draw(example, i, "validation", i) for i, example in enumerate(self.validation)])
         # Shuffled, so that trainer.limit_val_batches does not pick the shortest rows.

@@ -90,6 +90,8 @@ def train(config: TrainConfig, options: dict[str, Any], config_text: str) -> Pat
         saving = Saving(folder, config.checkpoint, description)
         trainer.callbacks.append(saving)  # type: ignore[attr-defined]
         if step < trainer.max_steps:
+            if not validation:
+                trainer.limit_val_batches = 0
             data = MaskedData(config, network.layout, examples, validation, micro_size)
             trainer.fit(module, datamodule=data, ckpt_path=start, weights_only=True)
         if saving.interrupted:
