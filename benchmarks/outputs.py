@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import json
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 
 import pathmlm
 from pathmlm.data.rows import Columns, read_references
-from pathmlm.evaluation.metrics import bleu_counts, corpus_bleu, resamples, rouge_scores
+from pathmlm.evaluation.metrics import bleu_counts, corpus_bleu, resamples
 from pathmlm.files import write_text
 
 ONE_TOKEN_PER_STEP = {"steps": 512}  # steps are capped at the target's length
@@ -55,38 +54,24 @@ class Outputs:
     @cached_property
     def bleu(self) -> Estimate:
         counts = bleu_counts(self.texts, self.references)
-        return self._estimate(lambda rows: corpus_bleu(counts[rows].sum(0)))
-
-    @cached_property
-    def rouge_l(self) -> Estimate:
-        scores = rouge_scores(self.texts, self.references, "rougeL")
-        return self._estimate(lambda rows: scores[rows].mean())
-
-    def _estimate(self, figure: Callable[[np.ndarray], float]) -> Estimate:
-        count = len(self.texts)
-        return Estimate(np.array([figure(rows) for rows in (np.arange(count), *resamples(count))]))
+        samples = np.arange(len(counts)), *resamples(len(counts))
+        return Estimate(np.array([corpus_bleu(counts[rows].sum(0)) for rows in samples]))
 
 
 class Bench:
     """Decodes one file. Outputs are kept under the model's files, the settings and the sources."""
 
-    def __init__(self, file: Path, precision: str, limit: int | None = None) -> None:
-        self.rows = read_references(str(file), Columns())[:limit]
+    def __init__(self, file: Path, precision: str) -> None:
+        self.rows = read_references(str(file), Columns())
         self.sources, self.precision = [row.source or "" for row in self.rows], precision
 
     def decode(self, model: Path, **settings: Any) -> Outputs:
-        def run() -> list[tuple[str, int]]:
-            results = _load(model, self.precision).generate(self.sources, batch_size=32, **settings)
-            return [(result.text, result.passes) for result in results]
-
-        return self.kept(model, settings, run)
-
-    def kept(self, model: Path, settings: dict[str, Any], run: Callable[[], list[tuple[str, int]]]) -> Outputs:
         key = json.dumps([_digest(model), self.precision, settings, self.sources], sort_keys=True)
         file = Path("runs/outputs") / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
         if not file.exists():
             print(f"Decoding {model} with {settings}", file=sys.stderr, flush=True)
-            write_text(file, json.dumps(run()))
+            results = _load(model, self.precision).generate(self.sources, batch_size=32, **settings)
+            write_text(file, json.dumps([(result.text, result.passes) for result in results]))
         texts, passes = zip(*json.loads(file.read_text()), strict=True)
         return Outputs(list(texts), fmean(passes), [row.targets for row in self.rows])
 

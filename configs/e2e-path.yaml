@@ -11,11 +11,11 @@ data:
   targets_per_source: 2
 path:
   teacher:
-    sources: 1280
+    sources: 768
 optimizer:
   learning_rate: 1.5e-4
   head_learning_rate: 3e-3
 trainer:
   precision: auto
-  max_steps: 400
+  max_steps: 340
   limit_val_batches: 4

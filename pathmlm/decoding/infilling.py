@@ -45,8 +45,8 @@ def _splice(layout: Layout, pieces: list[str], tokens: Ids, filled: list[int]) -
     # Adjacent masks are decoded together: one character may take several tokens.
     for _, group in groupby(enumerate(filled), key=lambda pair: pair[1] - pair[0]):
         numbers, positions = zip(*group, strict=True)
-        before = layout.tokenizer.decode(list(tokens[: positions[0]]))
-        new = layout.tokenizer.decode(list(tokens[: positions[-1] + 1]))[len(before) :]
+        before = layout.spell(tokens[: positions[0]])
+        new = layout.spell(tokens[: positions[-1] + 1])[len(before) :]
         text = text.rstrip(" ") + new if text.strip() and not text.endswith("\n") else text + new.lstrip(" ")
         text += pieces[numbers[-1] + 1]
     return text

@@ -63,7 +63,13 @@ class Layout:
         return [tuple(ids) for ids in encoded["input_ids"]]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(ids), skip_special_tokens=True).strip()
+        return self.spell(ids, skip_special_tokens=True).strip()
+
+    def spell(self, ids: Sequence[int], skip_special_tokens: bool = False) -> str:
+        """Tokens as text, with the spaces that they hold."""
+        return self.tokenizer.decode(
+            list(ids), skip_special_tokens=skip_special_tokens, clean_up_tokenization_spaces=False
+        )
 
     def sources(self, texts: Sequence[str]) -> list[Ids]:
         return [(self.cls_id, *ids, *self._source_end) for ids in self.encode(texts)]
