@@ -9,13 +9,7 @@ from outputs import ONE_TOKEN_PER_STEP, Bench, Estimate, arguments, flags, heade
 
 BASE, STAGE = Path("runs/e2e/model"), Path("runs/e2e-path/model")
 
-SETTINGS = [
-    {"steps": 4},
-    {"steps": 4, "order": "spaced"},
-    {"steps": 4, "order": "confidence"},
-    {"steps": 4, "paths": 2},
-    {"steps": 7},  # as many passes as two paths
-]
+SETTINGS = [{"steps": 4}, {"steps": 4, "order": "spaced"}]
 
 if __name__ == "__main__":
     options = arguments(__doc__).parse_args()

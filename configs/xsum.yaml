@@ -1,5 +1,5 @@
 # pathmlm train --config configs/xsum.yaml --config configs/launch/ddp.yaml
-# One-sentence news summaries (XSum; Narayan et al. 2018), sized for GPUs. These settings are a starting point, untuned.
+# One-sentence news summaries (XSum; Narayan et al. 2018), sized for GPUs. A starting point: untuned, and not yet run.
 run_dir: runs/xsum
 model:
   name: FacebookAI/roberta-base
