@@ -57,7 +57,7 @@ def test_eval_gives_a_model_full_marks_on_its_own_texts(cli, pair_folder, tmp_pa
         ("generate MODEL --input missing.jsonl", "no such file: missing.jsonl"),
         ("generate runs/none/model --prompt a", "not a model folder"),
         ("eval MODEL", "either --tasks"),
-        ("eval MODEL --input DATA --scorer span", "--scorer applies only with --tasks"),
+        ("eval MODEL --input DATA --scorer elbo", "--scorer applies only with --tasks"),
         ("eval MODEL --tasks piqa --scorer spn", "Did you mean 'span'"),
         ("eval MODEL --input DATA --limit 0", "--limit must be at least 1"),
         ("train", "--data.train"),
