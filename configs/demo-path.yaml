@@ -6,8 +6,8 @@ model:
   name: runs/demo/model
   freeze_embeddings: true
 data:
-  train: data/weather_train.jsonl
-  validation: data/weather_validation.jsonl
+  train: pathmlm:weather_train.jsonl
+  validation: pathmlm:weather_validation.jsonl
   global_batch_size: 16
   targets_per_source: 2
 path:

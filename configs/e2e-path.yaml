@@ -5,17 +5,25 @@ run_dir: runs/e2e-path
 model:
   name: runs/e2e/model
   freeze_embeddings: true
+  dropout: 0.0
 data:
   holdout: 300
   global_batch_size: 16
   targets_per_source: 2
+objective:
+  min_rate: 0.3
 path:
+  pair_every: 16
   teacher:
-    sources: 768
+    sources: 1024
 optimizer:
-  learning_rate: 1.5e-4
+  learning_rate: 2e-4
   head_learning_rate: 3e-3
+checkpoint:
+  every_steps: 100
+  best: bleu
 trainer:
   precision: auto
-  max_steps: 340
+  max_steps: 600
+  val_check_interval: 300
   limit_val_batches: 4

@@ -6,17 +6,20 @@ from typing import Any
 
 import torch
 
-from pathmlm.decoding import generation, infilling, scoring
-from pathmlm.decoding.generation import Generation
+from pathmlm.decoding import infilling, scoring
+from pathmlm.decoding.generation import Generator
+from pathmlm.decoding.results import Generation
 from pathmlm.decoding.settings import Decoding, Scoring, settings_from
 from pathmlm.errors import InputError, first_line, unknown
+from pathmlm.model.checkpoints import load_any
 from pathmlm.model.network import Network
 from pathmlm.model.prepacked import prepack
-from pathmlm.model.storage import load_network
+from pathmlm.model.storage import fingerprint
+from pathmlm.model.workers import here
 
 __all__ = ["Generation", "PathMLM", "load"]
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
 
 
 class PathMLM:
@@ -32,7 +35,9 @@ class PathMLM:
 
     def generate(self, sources: str | Iterable[str], **settings: Any) -> list[Generation]:
         """One text per source. The settings are the flags of `pathmlm generate`: steps, paths, lengths, order, ..."""
-        return list(generation.generate(self._network, _texts(sources), settings_from(Decoding, settings)))
+        generator, texts = Generator(self._network, settings_from(Decoding, settings)), _texts(sources)
+        generator.check(enumerate(texts, 1))
+        return list(generator.run(texts, traced=True))
 
     def fill(self, texts: str | Iterable[str], *, source: str = "", **settings: Any) -> list[Generation]:
         """Each text with one token in place of each mask token. `source` is what all of them follow."""
@@ -42,27 +47,43 @@ class PathMLM:
         """The log-score of each continuation after the context. The main setting is `scorer`."""
         how = settings_from(Scoring, settings)
         texts, _ = scoring.prepare(self._network.layout, [(context, text) for text in _texts(continuations)], how)
-        return [score.logp for score in scoring.score(self._network, texts, how)]
+        return [score.logp for score in scoring.score(texts, how, here(self._network))]
+
+    def harness(self, **settings: Any) -> Any:
+        """This model for `lm_eval.simple_evaluate(model=...)`. The settings are those of `score` and `generate`."""
+        from pathmlm.evaluation.harness import HarnessModel
+
+        scored = {name: value for name, value in settings.items() if hasattr(Scoring, name)}
+        decoded = {name: value for name, value in settings.items() if hasattr(Decoding, name) or name not in scored}
+        return HarnessModel(self._network, Scoring(**scored), settings_from(Decoding, decoded))
 
 
 def load(model: str | PathLike[str], *, device: str | torch.device = "auto", precision: str = "fp32") -> PathMLM:
-    """Open a model folder, or any masked LM by its hub id.
+    """Open a model folder, a run folder, a checkpoint, or any masked LM by its hub id.
 
-    `device` is a torch device, or `auto` for a GPU where there is one. `precision` is `fp32` or `bf16`.
+    `device` is a torch device, or `auto` for a GPU where there is one. `precision` is `fp32`, `bf16` or `int8`.
     """
     return PathMLM(open_network(str(model), device, precision))
 
 
-def open_network(model: str, device: str | torch.device, precision: str) -> Network:
+def open_network(model: str, device: str | torch.device, precision: str, identified: bool = False) -> Network:
+    """Ready for inference. If `identified`, with its `fingerprint`."""
+    device = check_device(device, precision)
+    network = load_any(model, PRECISIONS[precision])
+    network.fingerprint = fingerprint(network) if identified else ""
+    return prepack(network.to(device), int8=precision == "int8")
+
+
+def check_device(device: str | torch.device, precision: str) -> torch.device:
     if precision not in PRECISIONS:
         raise InputError(unknown("precision", precision, PRECISIONS))
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() and precision != "int8" else "cpu"
     try:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"cannot use device '{device}': {first_line(error)[:120]}. Try cpu or cuda.") from error
-    return prepack(load_network(model, PRECISIONS[precision]).to(device))
+    return torch.device(device)
 
 
 def _texts(texts: str | Iterable[str]) -> list[str]:

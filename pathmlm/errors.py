@@ -1,7 +1,9 @@
 """The error raised for a user's mistake, and the wording that its messages share."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class InputError(ValueError):
@@ -35,10 +37,27 @@ def refuse(problems: Iterable[str]) -> None:
         raise InputError(f"{len(found)} problems:" + "".join(f"\n  - {problem}" for problem in found))
 
 
-def some_rows(numbers: Sequence[int], total: int) -> str:
-    """For example '2 of 90 rows (row 4, 17)'."""
-    shown = ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")
-    return f"{len(numbers)} of {total} rows (row {shown})"
+class RowCount:
+    """Counts the rows that have some fault. True if any has; as text, for example '2 of 90 rows (row 4, 17)'."""
+
+    def __init__(self, faults: Iterable[bool] = ()) -> None:
+        self.count = self.total = 0
+        self.first: list[int | str] = []
+        for number, faulty in enumerate(faults, 1):
+            self.see(number, faulty)
+
+    def see(self, number: int | str, faulty: bool) -> None:
+        self.total += 1
+        self.count += faulty
+        if faulty and self.count <= 5:
+            self.first.append(number)
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def __str__(self) -> str:
+        shown = ", ".join(map(str, self.first)) + (", ..." if self.count > 5 else "")
+        return f"{self.count} of {self.total} rows (row {shown})"
 
 
 def first_line(error: BaseException) -> str:
@@ -50,3 +69,11 @@ def check_version(what: object, found: object, newest: int) -> None:
     """Refuse a stored format that this release does not know."""
     if not isinstance(found, int) or not 1 <= found <= newest:
         raise InputError(f"{what} has format version {found}; this pathmlm reads up to {newest}. Upgrade pathmlm.")
+
+
+def optional_import(module: str, extra: str) -> Any:
+    """Import a library that comes with one of pathmlm's extras."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"this needs {error.name}. Install it: pip install 'pathmlm[{extra}]'") from error

@@ -29,6 +29,22 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
+def shipped_folder(name: str) -> Path:
+    """`configs` or `data`: inside the package once it is installed, and beside it in a checkout."""
+    installed = Path(__file__).parent / "shipped" / name
+    return installed if installed.is_dir() else Path(__file__).parent.parent / name
+
+
+def whole_lines(path: Path) -> Iterator[bytes]:
+    """A file's lines. A last one that a crash left without its end is cut off the file."""
+    with path.open("rb+") as file:
+        for line in file:
+            if line.endswith(b"\n"):
+                yield line
+            else:
+                file.truncate(file.tell() - len(line))
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)

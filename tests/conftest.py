@@ -6,12 +6,15 @@ from functools import cache
 
 import pytest
 import torch
+from hypothesis import settings
 
 from pathmlm.cli import main
 from pathmlm.model.storage import save_network
 from tests.tiny import as_pair_model, save_tiny
 
 torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -33,8 +36,9 @@ def pair_folder(network, tmp_path_factory):
 
 
 @pytest.fixture
-def cli(capsys):
-    """Runs a command in this process, and gives its standard output."""
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in a scratch folder, and gives its standard output."""
+    monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
         capsys.readouterr()

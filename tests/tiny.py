@@ -76,6 +76,13 @@ def as_pair_model(folder, attention="prefix"):
     return network
 
 
+def as_suffix_model(folder):
+    """The network in `folder` as if trained with `prefix_suffix`."""
+    network = load_network(folder)
+    network.layout = replace(network.layout, kind="suffix", attention="prefix")
+    return network
+
+
 class Plain:
     """One unpadded sequence at a time through transformers' own eager attention and forward."""
 

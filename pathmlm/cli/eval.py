@@ -1,80 +1,129 @@
 """pathmlm eval"""
 
 import json
-import logging
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import rich
-from tqdm import tqdm
 
-from pathmlm.api import open_network
-from pathmlm.cli.inference import inference_parser, output_file, settings_of
-from pathmlm.data.rows import Columns, read_references
-from pathmlm.decoding.generation import generate
-from pathmlm.decoding.search import Search
+from pathmlm.api import check_device
+from pathmlm.cli.inference import few_shot_prefix, identity, inference_parser, opened, output_path, settings_of
+from pathmlm.data.columns import Columns
+from pathmlm.data.rows import read_references
+from pathmlm.decoding.generation import Generator
 from pathmlm.decoding.settings import Decoding, Scoring
 from pathmlm.errors import InputError, at_least, refuse
+from pathmlm.evaluation.baselines import causal_backend, is_causal
+from pathmlm.evaluation.journal import Journal
+from pathmlm.evaluation.metrics import generation_metrics
+from pathmlm.evaluation.questions import QuestionColumns, holds_questions
 from pathmlm.evaluation.report import generation_table, provenance, task_table
+from pathmlm.files import write_text
+
+if TYPE_CHECKING:
+    from pathmlm.evaluation.tasks import Tasks
 
 DECODING, SCORING = ({field.name for field in fields(kind)} for kind in (Decoding, Scoring))
-ONLY_WITH = {"input": DECODING - SCORING, "tasks": SCORING - DECODING | {"data_dir", "shots"}}
 
 
 def main(arguments: list[str]) -> None:
-    parser = inference_parser("eval", "Run zero-shot --tasks, or generate for --input and compare with its references.")
-    parser.add_argument("--tasks", help="Tasks of lm-evaluation-harness, separated by commas.")
+    parser = inference_parser("eval", "Run zero-shot --tasks, or the questions or references of an --input file.")
+    parser.add_argument(
+        "--tasks", help="Tasks of lm-evaluation-harness, or the suite `reasoning`, separated by commas."
+    )
     parser.add_argument("--data_dir", help="Read the tasks' data from DATA_DIR/task/split.jsonl, not from the hub.")
-    parser.add_argument("--shots", type=int, help="Examples before each question. Default: the task's own, mostly 0.")
     parser.add_argument("--limit", type=int, help="Use only the first rows.")
     parser.add_class_arguments(Scoring, as_group=False, skip=DECODING & SCORING)
-    parsed, defaults = parser.parse(arguments), parser.get_defaults()
+    parser.add_class_arguments(QuestionColumns, "questions")
+    parsed = parser.parse(arguments)
     if bool(parsed.tasks) == bool(parsed.input):
         raise InputError("give either --tasks NAMES or --input FILE.")
-    other = "input" if parsed.tasks else "tasks"
-    idle = [
-        f"--{name} applies only with --{other}." for name in sorted(ONLY_WITH[other]) if parsed[name] != defaults[name]
-    ]
-    refuse([*idle, *at_least(1, parsed, "limit", prefix="--"), *at_least(0, parsed, "shots", prefix="--")])
-    with output_file(parsed) as file:
-        report = _run_tasks(parsed) if parsed.tasks else _compare_with_references(parsed)
-        if file:
-            print(json.dumps(report, indent=2, ensure_ascii=False), file=file)
+    refuse([*at_least(1, parsed, "limit", prefix="--"), *at_least(0, parsed, "shots", prefix="--")])
+    given = {word[2:].partition("=")[0] for word in arguments if word.startswith("--")}
+    _refuse_idle(given, {"data_dir"} if parsed.input else {"examples"}, "--tasks" if parsed.input else "--input")
+    settings_of(Scoring, parsed), settings_of(Decoding, parsed)
+    parsed.device = str(check_device(parsed.device, parsed.precision))
+    path = output_path(parsed.output, parsed)
+    journal = path and path.with_name(f"{path.name}.journal")
+    if tasks := _tasks(parsed):
+        kinds = tasks.kinds()
+        _refuse_idle(given, DECODING - SCORING if "generate_until" not in kinds else set(), "tasks that generate")
+        _refuse_idle(given, SCORING - DECODING if kinds == {"generate_until"} else set(), "tasks that score")
+        if causal := is_causal(parsed.model):
+            _refuse_idle(given, (DECODING | SCORING | {"devices"}) - {"batch_size"}, "a masked LM")
+        report = (_run_causal if causal else _run_masked)(parsed, tasks, journal)
+        table = task_table(report)
+    else:
+        _refuse_idle(given, SCORING - DECODING, "--tasks or a file of choices")
+        report = _compare_with_references(parsed, journal)
+        table = generation_table(report["results"])
+    rich.print(table)
+    if path and journal:
+        write_text(path, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
+        journal.unlink(missing_ok=True)
 
 
-def _run_tasks(parsed: Any) -> dict[str, Any]:
-    from pathmlm.evaluation.harness import HarnessModel
-    from pathmlm.evaluation.tasks import Tasks
+def _refuse_idle(given: set[str], idle: set[str], needed: str) -> None:
+    refuse(f"--{name} applies only with {needed}." for name in sorted(given & idle))
 
-    logging.getLogger("lm_eval").setLevel(logging.ERROR)
-    settings = replace(settings_of(Scoring, parsed), truncate=True)  # as the harness does for every model
+
+def _tasks(parsed: Any) -> "Tasks | None":
+    columns = settings_of(QuestionColumns, parsed.questions)
+    if parsed.input and (
+        settings_of(Columns, parsed.columns) != Columns() or not holds_questions(parsed.input, columns)
+    ):
+        return None
+    from pathmlm.evaluation.tasks import Tasks  # the harness takes seconds to import
+
+    if parsed.input:
+        return Tasks.of_file(parsed.input, columns, parsed.examples, parsed.shots)
     names = [name.strip() for name in parsed.tasks.split(",")]
-    tasks = Tasks(names, Path(parsed.data_dir) if parsed.data_dir else None, parsed.shots)
-    model = HarnessModel(open_network(parsed.model, parsed.device, parsed.precision), settings)
-    report = tasks.evaluate(model, parsed.limit)
-    report["pathmlm"] = provenance(parsed.model, model.network) | {
-        "settings": asdict(settings),
-        "data_dir": parsed.data_dir,
-        "requests": model.requests,
-        "truncated_contexts": model.truncated,
+    return Tasks(names, Path(parsed.data_dir) if parsed.data_dir else None, parsed.shots)
+
+
+def _run_masked(parsed: Any, tasks: "Tasks", journal: Path | None) -> dict[str, Any]:
+    from pathmlm.evaluation.harness import HarnessModel
+
+    with opened(parsed) as (network, spread):
+        kept = Journal(journal, identity(parsed, network.fingerprint))
+        model = HarnessModel(network, settings_of(Scoring, parsed), settings_of(Decoding, parsed), spread, kept)
+        report = tasks.evaluate(model, parsed.limit)
+    decoding = {"decoding": asdict(model.decoding)} if "generate_until" in tasks.kinds() else {}
+    counts = {"requests": model.requests, "truncated_contexts": model.truncated}
+    return report | {
+        "pathmlm": provenance(parsed, network) | {"settings": asdict(model.settings), **decoding, **counts}
     }
-    rich.print(task_table(report))
-    return report
 
 
-def _compare_with_references(parsed: Any) -> dict[str, Any]:
-    from pathmlm.evaluation.metrics import generation_metrics
+def _run_causal(parsed: Any, tasks: "Tasks", journal: Path | None) -> dict[str, Any]:
+    from pathmlm.evaluation.harness import CausalModel
 
-    settings = settings_of(Decoding, parsed)
-    rows = read_references(parsed.input, settings_of(Columns, parsed.columns))[: parsed.limit]
-    network = open_network(parsed.model, parsed.device, parsed.precision)
-    settings = Search(network, settings).settings  # with the model's default order spelt out
-    results = generate(network, [row.source or "" for row in rows], settings)
-    outputs = list(tqdm(results, "Generating", len(rows), disable=None))
-    metrics = generation_metrics([output.text for output in outputs], [row.targets for row in rows])
-    metrics |= {"passes": fmean(output.passes for output in outputs), "rows": len(rows)}
-    rich.print(generation_table(metrics))
-    ours = provenance(parsed.model, network) | {"settings": asdict(settings), "input": parsed.input}
-    return {"results": metrics, "pathmlm": ours}
+    backend, weights = causal_backend(parsed.model, parsed.device, parsed.precision, parsed.batch_size)
+    model = CausalModel(backend, Journal(journal, identity(parsed, weights)))
+    report = tasks.evaluate(model, parsed.limit)
+    return report | {
+        "pathmlm": provenance(parsed) | {"requests": model.requests, "truncated_contexts": model.truncated}
+    }
+
+
+def _compare_with_references(parsed: Any, journal: Path | None) -> dict[str, Any]:
+    rows, prefix = (
+        read_references(parsed.input, settings_of(Columns, parsed.columns))[: parsed.limit],
+        few_shot_prefix(parsed),
+    )
+    prompts = [prefix + (row.source or "") for row in rows]
+    with opened(parsed) as (network, spread):
+        generator = Generator(network, settings_of(Decoding, parsed), spread)
+        cut = generator.check((row.number, prompt) for row, prompt in zip(rows, prompts, strict=True))
+        outputs = Journal(journal, identity(parsed, network.fingerprint)).answers(
+            "Generating",
+            prompts,
+            lambda missing: ((r.text, r.passes) for r in generator.run(prompts[i] for i in missing)),
+        )
+    texts, passes = zip(*outputs, strict=True)
+    metrics = generation_metrics(texts, [row.targets for row in rows]) | {"passes": fmean(passes), "rows": len(rows)}
+    ours = provenance(parsed, network) | {"settings": asdict(generator.settings), "truncated_contexts": cut.count}
+    samples = [{"source": row.source, "text": text} for row, text in zip(rows, texts, strict=True)]
+    return {"results": metrics, "pathmlm": ours, "samples": samples}

@@ -12,18 +12,27 @@ import yaml
 from lightning import Trainer
 
 from pathmlm.cli.parser import Parser
-from pathmlm.errors import InputError, check_version
-from pathmlm.training.config import FORMAT_VERSION, TrainConfig
-from pathmlm.training.folder import flatten
-from pathmlm.training.run import train
+from pathmlm.errors import InputError, check_version, unknown
+from pathmlm.files import shipped_folder
+from pathmlm.training.config import FORMAT_VERSION, TrainConfig, flatten
+from pathmlm.training.run import Run
 from pathmlm.training.trainer import DEFAULTS, TAKEN
+
+IDLE_WARNINGS = (
+    ".*does not have many workers",  # masking a batch takes a millisecond
+    ".*LeafSpec.*is deprecated",  # between Lightning and torch
+    "`torch.distributed.* is deprecated",  # between DeepSpeed and torch
+    "Since DeepSpeed handles gradient clipping",  # and we let it
+    "FSDP2-wrapped module .* returned a view tensor",  # which nothing changes in place
+)
 
 
 class TrainParser(Parser):
     def __init__(self) -> None:
         super().__init__(prog="pathmlm train", description="Fine-tune a masked LM, or optimise its paths.")
-        self.add_argument("--config", action="config", help="A YAML file of settings. Later files and flags win.")
-        self.add_class_arguments(TrainConfig)
+        self.add_argument("--config", action="config", help="A YAML file, or a shipped recipe's name. Later ones win.")
+        self.add_class_arguments(TrainConfig, skip={"dry_run"})
+        self.add_argument("--dry_run", action="store_true", help="Show examples, lengths, sizes and one step's time.")
         self.add_class_arguments(Trainer, "trainer", skip={*TAKEN, "precision"}, instantiate=False)
         self.add_argument(
             "--trainer.precision",
@@ -40,10 +49,7 @@ class TrainParser(Parser):
         return super().unknown_key(key, known)
 
     def file_problems(self, arguments: list[str]) -> Iterator[str]:
-        words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
-        for name in [value for flag, value in pairwise(words) if flag == "--config"]:
-            if not Path(name).is_file():
-                raise InputError(f"no such config file: {name}")
+        for name in [value for flag, value in pairwise(arguments) if flag == "--config"]:
             try:
                 settings = yaml.safe_load(Path(name).read_bytes()) or {}
             except yaml.YAMLError as error:
@@ -54,9 +60,25 @@ class TrainParser(Parser):
             yield from (f"{name}: {problem}" for problem in self.unknown_keys(flatten(settings)))
 
 
+def config_file(name: str) -> str:
+    """A file, or else the shipped recipe or overlay of that name."""
+    shipped = {
+        file.stem: file for pattern in ("*.yaml", "launch/*.yaml") for file in shipped_folder("configs").glob(pattern)
+    }
+    if Path(name).is_file():
+        return name
+    if name in shipped:
+        return str(shipped[name])
+    if Path(name).suffix or "/" in name:
+        raise InputError(f"no such config file: {name}")
+    raise InputError(f"{unknown('recipe', name, sorted(shipped))} Or give a YAML file.")
+
+
 def parse(arguments: list[str]) -> tuple[TrainConfig, dict[str, Any], str]:
     """The run's settings, the Trainer's, and all of them as YAML."""
     parser = TrainParser()
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
+    arguments = [config_file(word) if flag == "--config" else word for flag, word in pairwise(["", *words])]
     parsed = parser.parse(arguments, parser.file_problems(arguments))
     built = parser.instantiate(parsed)
     config = TrainConfig(**{field.name: built[field.name] for field in fields(TrainConfig)})
@@ -66,7 +88,7 @@ def parse(arguments: list[str]) -> tuple[TrainConfig, dict[str, Any], str]:
 def main(arguments: list[str]) -> None:
     for library in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(library).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", message=".*does not have many workers")  # masking a batch takes a millisecond
-    warnings.filterwarnings("ignore", message=".*LeafSpec.*is deprecated")  # between Lightning and torch
-    if model := train(*parse(arguments)):
+    for message in IDLE_WARNINGS:
+        warnings.filterwarnings("ignore", message=message)
+    if model := Run(*parse(arguments)).train():
         print(model)

@@ -1,88 +1,154 @@
-"""A file or hub set as a stream of numbered records."""
+"""A data set's name as shards, and each shard as a stream of numbered records."""
 
-import csv
+import glob
 import gzip
-import json
+import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, NamedTuple
 
+from pathmlm.data.formats import FORMATS, Names, Numbered
+from pathmlm.data.lines import open_lines
 from pathmlm.errors import InputError, first_line
+from pathmlm.files import shipped_folder
 
-Records = Iterator[tuple[int, dict[str, Any]]]
-"""Each record with its row number, counted from 1: the line it stands on, in a text file."""
-
-
-def read_records(name: str, split: str = "train") -> Records:
-    """Read a file, by its ending, or a hub set named `owner/set[:configuration][@split]`."""
-    path = Path(name)
-    zipped = path.suffix.lower() == ".gz"
-    suffix = (path.with_suffix("") if zipped else path).suffix.lower()
-    if not path.exists():
-        if suffix in READERS or not re.fullmatch(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?(@\S+)?", name):
-            raise InputError(f"no such file: {name}. Check the path, or give a hub set as owner/name.")
-        yield from _hub(name, split)
-        return
-    if path.is_dir() or suffix not in READERS:
-        raise InputError(f"cannot read {name}: give a file that ends in {', '.join(READERS)}, or in these plus .gz.")
-    try:
-        with (gzip.open if zipped else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
-            yield from READERS[suffix](file, name)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, EOFError) as error:
-        raise InputError(f"{name} cannot be read: {first_line(error)}") from error
+ENDINGS = (*FORMATS, ".parquet")
+SHIPPED = "pathmlm:"
+"""Before a name, for the demo's data files."""
 
 
-def _json_lines(file: IO[str], name: str) -> Records:
-    for number, line in enumerate(file, 1):
-        if line.strip():
-            try:
-                record = json.loads(line)
-            except json.JSONDecodeError as error:
-                raise InputError(f"{name}, row {number}: not JSON ({error.msg}). Write one object a line.") from error
-            if not isinstance(record, dict):
-                raise InputError(f'{name}, row {number}: expected an object such as {{"source": "..."}}.')
-            yield number, record
+class Record(NamedTuple):
+    """One object or table row, and where it stands."""
+
+    shard: str
+    number: int
+    """Counted from 1: the line on which it begins, in a text file."""
+    cells: dict[str, Any]
 
 
-def _table(delimiter: str) -> Callable[[IO[str], str], Records]:
-    def read(file: IO[str], name: str) -> Records:
-        reader = csv.DictReader(file, delimiter=delimiter, strict=True)
+class Shard:
+    """After any record, `position()` is plain data from which `read` continues without going over the rest again."""
+
+    name: str
+    position: Callable[[], Any]
+
+    def read(self, names: Names, start: Any = None) -> Iterator[Record]:
+        return (Record(self.name, number, cells) for number, cells in self._numbered(names, start))
+
+    def fingerprint(self, whole: bool) -> bytes:
+        """Changes when the content does. Unless `whole`, only a file's size and its first and last megabyte count."""
+        raise NotImplementedError
+
+    def _numbered(self, names: Names, start: Any) -> Numbered:
+        raise NotImplementedError
+
+
+class FileShard(Shard):
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+        if _ending(path) not in ENDINGS:
+            raise InputError(f"cannot read {path}: give a file that ends in {', '.join(ENDINGS)}, or these plus .gz.")
+
+    def fingerprint(self, whole: bool) -> bytes:
+        with self.path.open("rb") as file:
+            if whole:
+                return hashlib.file_digest(file, "sha256").digest()
+            size, first = self.path.stat().st_size, file.read(2**20)
+            file.seek(max(0, size - 2**20))
+            return hashlib.sha256(b"%d %b%b" % (size, first, file.read())).digest()
+
+    def _numbered(self, names: Names, start: Any) -> Numbered:
+        if _ending(self.path) == ".parquet":
+            yield from self._parquet(start or 0)
+            return
+        with open_lines(self.path, start) as lines:
+            self.position = lines.position
+            yield from FORMATS[_ending(self.path)](lines, names)
+
+    def _parquet(self, done: int) -> Numbered:
+        from pyarrow import ArrowException, parquet
+
+        number, opener = 0, gzip.open if self.path.suffix.lower() == ".gz" else open
+        self.position = lambda: number
         try:
-            for record in reader:
-                if None in record:
-                    raise csv.Error("more cells than the header has")
-                yield reader.line_num, record
-        except csv.Error as error:
-            raise InputError(f"{name}, row {reader.reader.line_num}: {error}. Check its quoting.") from error
-
-    return read
-
-
-def _lines(file: IO[str], name: str) -> Records:
-    return ((number, {"text": line.rstrip("\r\n")}) for number, line in enumerate(file, 1) if line.strip())
+            with opener(self.path, "rb") as raw, parquet.ParquetFile(raw) as file:
+                for group in range(file.num_row_groups):
+                    if number + (size := file.metadata.row_group(group).num_rows) <= done:
+                        number += size
+                        continue
+                    for cells in (row for batch in file.iter_batches(1024, [group]) for row in batch.to_pylist()):
+                        if (number := number + 1) > done:
+                            yield number, cells
+        except (ArrowException, OSError, EOFError) as error:
+            raise InputError(f"{self.name} cannot be read: {first_line(error)}") from error
 
 
-def _hub(name: str, default_split: str) -> Records:
+class HubShard(Shard):
+    """A `datasets.Dataset`, or one shard of an `IterableDataset`."""
+
+    def __init__(self, dataset: Any, name: str) -> None:
+        self.dataset, self.name = dataset, name
+
+    def fingerprint(self, whole: bool) -> bytes:
+        return (self.dataset._fingerprint if whole else f"{self.name} {next(iter(self.dataset), None)}").encode()
+
+    def _numbered(self, names: Names, start: Any) -> Numbered:
+        dataset, number = self.dataset, 0
+        if hasattr(dataset, "state_dict"):
+            dataset = dataset.shard(1, 0)  # a copy: a loaded state would outlast this reading
+            self.position = lambda: [dataset.state_dict(), number]
+            if start:
+                dataset.load_state_dict(start[0])
+                number = start[1]
+        for cells in dataset:
+            yield (number := number + 1), cells
+
+
+def shards_of(name: str, split: str = "train", streaming: bool = False) -> Sequence[Shard]:
+    """A file, a folder or pattern of files, or a hub set named `owner/set[:configuration][@split]`."""
+    path = shipped_folder("data") / name.removeprefix(SHIPPED) if name.startswith(SHIPPED) else Path(name)
+    if path.is_dir():
+        files = sorted(file for file in path.iterdir() if _ending(file) in ENDINGS and not file.name.startswith("."))
+        if len({_ending(file) for file in files}) != 1:
+            raise InputError(f"{name} must hold data files of one kind. Give a pattern such as '{name}/*.jsonl'.")
+        held = [file.name for file in files if re.match(r"(test|val|valid|validation|dev)\b", file.name)]
+        if 0 < len(held) < len(files):
+            raise InputError(f"{name} holds several splits, such as {held[0]}. Give a file, or a pattern of files.")
+        return [FileShard(file) for file in files]
+    if path.exists() and not path.is_file():
+        raise InputError(f"{name} is a pipe or device, which cannot be read twice. Save it as a file.")
+    if files := [path] if path.exists() else sorted(map(Path, glob.glob(name, recursive=True))):  # noqa: PTH207
+        return [FileShard(file) for file in files]
+    if _ending(path) in ENDINGS or not re.fullmatch(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?(@\S+)?", name):
+        raise InputError(f"no such file: {name}. Check the path, or give a hub set as owner/name.")
+    return _hub(name, split, streaming)
+
+
+def read_records(name: str, split: str = "train", names: Names = None) -> Iterator[Record]:
+    return (record for shard in shards_of(name, split) for record in shard.read(names))
+
+
+def fingerprint_of(shards: Sequence[Shard], whole: bool = True) -> str:
+    return hashlib.sha256(b"".join(shard.fingerprint(whole) for shard in shards)).hexdigest()[:16]
+
+
+def _ending(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).suffix.lower()
+
+
+def _hub(name: str, default_split: str, streaming: bool) -> list[HubShard]:
     import datasets
 
     location, _, split = name.partition("@")
     path, _, configuration = location.partition(":")
     try:
-        dataset = datasets.load_dataset(path, configuration or None, split=split or default_split)
+        dataset = datasets.load_dataset(path, configuration or None, split=split or default_split, streaming=streaming)
     except Exception as error:  # the hub client's errors have no common base
         raise InputError(
             f"'{name}' is not a file, and could not be loaded as a hub set: {first_line(error)}\n"
             "Name a set as owner/name[:configuration][@split]."
         ) from error
-    return enumerate(dataset, 1)
-
-
-READERS: dict[str, Callable[[IO[str], str], Records]] = {
-    ".jsonl": _json_lines,
-    ".csv": _table(","),
-    ".tsv": _table("\t"),
-    ".txt": _lines,
-}
+    if not streaming:
+        return [HubShard(dataset, name)]
+    return [HubShard(dataset.shard(dataset.num_shards, i), f"{name} shard {i}") for i in range(dataset.num_shards)]

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pathmlm.model.batch import Ids
+from pathmlm.model.layout import Layout
+from pathmlm.views.trails import Frame, Trail
 
 
 class Step(NamedTuple):
@@ -43,3 +45,18 @@ class Candidate:
     def path(self) -> tuple[tuple[int, ...], ...]:
         """The positions that were re-masked after each step but the last."""
         return tuple(tuple(step.fresh.nonzero()[:, 0].tolist()) for step in self.steps[1:])
+
+    def trail(self, layout: Layout, finished: bool = True) -> Trail:
+        frames = (
+            Frame(layout.pieces(step.tokens.tolist()), tuple(step.logp.exp().tolist()), tuple(step.fresh.tolist()))
+            for step in self.steps
+        )
+        return Trail(tuple(frames), self.score, finished)
+
+
+class Paths(NamedTuple):
+    """What became of one start."""
+
+    finished: list[Candidate]
+    dropped: list[Candidate]
+    passes: int

@@ -1,120 +1,117 @@
-"""From texts to searches and back: lengths, batches, the final choice."""
+"""From texts to jobs, and from jobs to results, by whichever method suits the model."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from typing import cast
 
-import torch
-
-from pathmlm.decoding.candidates import Candidate
-from pathmlm.decoding.choice import CHOICES
+from pathmlm.decoding.continuing import blocks, left_to_right, with_literal_newlines
+from pathmlm.decoding.gibbs import gibbs
+from pathmlm.decoding.parallel import Job, parallel
+from pathmlm.decoding.results import Generation
 from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding
-from pathmlm.decoding.state import Start
-from pathmlm.errors import InputError, some_rows
-from pathmlm.model.batch import Ids, Tokens
+from pathmlm.errors import InputError, RowCount, refuse
 from pathmlm.model.heads import LengthHead
 from pathmlm.model.network import Network
+from pathmlm.model.workers import Spread, here
 from pathmlm.randomness import seed_at
+from pathmlm.sequences import batched
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Generation:
-    """A generated text."""
-
-    text: str
-    score: float
-    """The mean log-probability that its tokens had when they were last predicted."""
-    passes: int
-    """How many target states went through the model for this input, over all lengths and paths."""
-    path: tuple[tuple[int, ...], ...]
-    """The token positions that were re-masked after each step but the last."""
+METHODS: dict[str, Callable[[Network, Decoding, Sequence[Job]], list[Generation]]] = {
+    "parallel": parallel,
+    "blocks": blocks,
+    "left_to_right": left_to_right,
+    "gibbs": gibbs,
+}
+GIBBS_LENGTH = 40  # as published
 
 
-class Job(NamedTuple):
-    """A source with its masked target, or None to predict the length."""
+class Generator:
+    """A network with settings that are known to suit it."""
 
-    source: Ids
-    target: Ids | None
+    def __init__(self, network: Network, settings: Decoding, spread: Spread | None = None) -> None:
+        self.layout, self.spread = network.layout, spread or here(network)
+        self.settings = settings = _resolved(network, settings)
+        length = settings.length or (GIBBS_LENGTH if settings.method == "gibbs" else None)
+        self.target = None if length is None else self.layout.blank(length)
+        if self.target:
+            self.room = len(self.target)
+        elif settings.method == "parallel":
+            self.room = min(cast(LengthHead, network.heads["length"]).usual_limit(), self.layout.max_length // 2)
+        else:
+            tail = self.layout.blank(settings.trailing_masks) if settings.method == "left_to_right" else ()
+            self.room = settings.max_tokens + len(tail)
+        self.limit = self.layout.max_length - self.room
+        if self.limit < len(self.layout.sources([""])[0]):
+            asked = f"length {length}" if length else f"max_tokens {settings.max_tokens}"
+            raise InputError(f"{asked} does not fit the model's {self.layout.max_length} tokens. Lower it.")
+
+    def check(self, numbered: Iterable[tuple[int, str]]) -> RowCount:
+        """Refuse, or with `truncate` count, the sources that leave no room for a target."""
+        long = RowCount()
+        for chunk in batched(numbered, 256):
+            for (number, _), source in zip(chunk, self._sources([text for _, text in chunk]), strict=True):
+                long.see(number, len(source) > self.limit)
+        if long:
+            found = f"{long} are over {self.limit} tokens (the model holds {self.layout.max_length}, and the target"
+            found += f" needs {self.room})."
+            if not self.settings.truncate:
+                raise InputError(f"{found} Set truncate (--truncate true) to cut them.")
+            log.warning("%s Cutting them.", found)
+        return long
+
+    def run(self, texts: Iterable[str], skip: int = 0, traced: bool = False) -> Iterator[Generation]:
+        """One result for each checked text after the first `skip`, in order, holding a few batches at a time."""
+        # A pair's source is cut as in training; a running text keeps the end that is being continued.
+        keep = "start" if self.layout.kind == "pair" else "end"
+        sources = chain.from_iterable(map(self._sources, batched(texts, self.settings.batch_size)))
+        jobs = (Job(self.layout.shorten(source, self.limit, keep), self.target, traced=traced) for source in sources)  # type: ignore[arg-type]
+        return run_jobs(jobs, self.settings, self.spread, skip)
+
+    def _sources(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
+        if self.settings.method == "left_to_right":
+            texts = [with_literal_newlines(self.layout, text) for text in texts]
+        # A space at the end would be a token of its own, where the next word's token holds one.
+        return self.layout.sources(texts if self.layout.kind == "pair" else [text.rstrip(" ") for text in texts])
 
 
-class Outcome(NamedTuple):
-    """Everything that the search found for one job."""
-
-    best: Candidate
-    candidates: list[Candidate]
-    passes: int
-
-    def generation(self, text: str) -> Generation:
-        return Generation(text, self.best.score, self.passes, self.best.path)
+def run_jobs(jobs: Iterable[Job], settings: Decoding, spread: Spread, skip: int = 0) -> Iterator[Generation]:
+    batches = batched(islice(seeded(jobs, settings), skip, None), settings.batch_size)
+    return chain.from_iterable(spread(partial(_decode, settings), batches))
 
 
-def generate(network: Network, texts: Sequence[str], settings: Decoding) -> Iterator[Generation]:
-    """One result per text, in order. All texts are checked at the call, before any is decoded."""
-    outcomes = decode(Search(network, settings), jobs_for(network, texts, settings))
-    return (outcome.generation(network.layout.decode(outcome.best.tokens)) for outcome in outcomes)
-
-
-def jobs_for(network: Network, texts: Sequence[str], settings: Decoding) -> list[Job]:
-    """Tokenise sources, and see that each leaves room for its target."""
-    layout = network.layout
-    if settings.length is None and "length" not in network.heads:
-        raise InputError("this model was not trained on pairs, so it cannot predict a length. Set length (--length N).")
-    target = None if settings.length is None else layout.blank(settings.length)
-    room = (
-        len(target) if target else min(cast(LengthHead, network.heads["length"]).usual_limit(), layout.max_length // 2)
-    )
-    limit = layout.max_length - room
-    if limit < len(layout.sources([""])[0]):
-        raise InputError(f"length {settings.length} does not fit the model's {layout.max_length} tokens. Lower it.")
-    sources = layout.sources(texts)
-    if too_long := [number for number, source in enumerate(sources, 1) if len(source) > limit]:
-        found = (
-            f"{some_rows(too_long, len(sources))} are over {limit} tokens (the model holds {layout.max_length}, "
-            f"and the target needs {room})."
-        )
-        if not settings.truncate:
-            raise InputError(f"{found} Set truncate (--truncate true) to cut them.")
-        log.warning("%s Cutting them.", found)
-    # A pair's source is cut as in training; a running text keeps the end that is being continued.
-    return [Job(layout.shorten(s, limit, "start" if layout.kind == "pair" else "end"), target) for s in sources]
-
-
-def decode(search: Search, jobs: Sequence[Job]) -> Iterator[Outcome]:
-    """Search in batches. A job's random draws depend on its own tokens, and on how often it has come before."""
-    settings, seen, seeds = search.settings, Counter[Job](), []
+def seeded(jobs: Iterable[Job], settings: Decoding) -> Iterator[Job]:
+    """A job's random draws depend on its own tokens, and on how often it has come before."""
+    seen: Counter[int] = Counter()
     for job in jobs:
-        seeds.append(seed_at(settings.seed, job.source, job.target or (), seen[job]))
-        seen[job] += 1
-    for at in range(0, len(jobs), settings.batch_size):
-        yield from _decode_batch(search, jobs[at : at + settings.batch_size], seeds[at : at + settings.batch_size])
+        if settings.is_random:  # else nothing is remembered
+            key = seed_at(job.source, job.target or ())
+            job = job._replace(seed=seed_at(settings.seed, job.source, job.target or (), seen[key]))
+            seen[key] += 1
+        yield job
 
 
-@torch.no_grad()
-def _decode_batch(search: Search, jobs: Sequence[Job], seeds: Sequence[int]) -> list[Outcome]:
-    network, settings = search.network, search.settings
-    source = Tokens.of([job.source for job in jobs], network.device)
-    encoded = network(source, predict_length=jobs[0].target is None)
-    starts = []
-    for row, job in enumerate(jobs):
-        targets = [job.target]
-        if job.target is None:
-            # From 2, which is one token and the closing one.
-            logits = encoded.length_logits[row, 2 : network.layout.max_length - len(job.source) + 1]
-            likeliest = logits.argsort(descending=True, stable=True)[: settings.lengths] + 2
-            targets = [network.layout.blank(length) for length in likeliest.tolist()]
-        starts += [Start(row, t, seed_at(seeds[row], len(t), i)) for t in targets if t for i in range(settings.samples)]
-    pools: list[list[Candidate]] = [[] for _ in jobs]
-    passes = [0] * len(jobs)
-    for start, candidates, count in zip(starts, *search.run(source, encoded.cache, starts), strict=True):
-        pools[start.owner] += candidates
-        passes[start.owner] += count
-    verdicts = CHOICES[settings.choice](network, source, encoded.cache, pools)
-    return [
-        Outcome(max(zip(worths, pool, strict=True), key=lambda pair: (pair[0], pair[1].score))[1], pool, count + extra)
-        for pool, count, (worths, extra) in zip(pools, passes, verdicts, strict=True)
-    ]
+def _decode(settings: Decoding, network: Network, jobs: Sequence[Job]) -> list[Generation]:
+    return METHODS[settings.method or "parallel"](network, settings, jobs)
+
+
+def _resolved(network: Network, settings: Decoding) -> Decoding:
+    """With the model's default method and order spelt out."""
+    kind = network.layout.kind
+    natural = "parallel" if settings.length or kind == "pair" else "blocks" if kind == "suffix" else "left_to_right"
+    method = settings.method or natural
+    if method == "parallel" and settings.length is None and "length" not in network.heads:
+        raise InputError("this model was not trained on pairs, so it cannot predict a length. Set length (--length N).")
+    if method == "blocks" and kind != "suffix":
+        raise InputError("method `blocks` needs a model that was trained with `prefix_suffix`. Choose another.")
+    if method != "parallel" and kind == "pair":
+        raise InputError(f"a model that was trained on pairs writes whole targets. Leave out method `{method}`.")
+    refuse(settings.idle_under(method))
+    settings = replace(settings, method=method)
+    return Search(network, settings).settings if method in ("parallel", "blocks") else settings

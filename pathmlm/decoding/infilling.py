@@ -3,31 +3,34 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from pathmlm.decoding.generation import Generation, Job, decode
+from pathmlm.decoding.generation import seeded
+from pathmlm.decoding.parallel import Job, search_jobs
+from pathmlm.decoding.results import Generation
 from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding
-from pathmlm.errors import InputError, some_rows
+from pathmlm.errors import InputError, RowCount, refuse
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
+from pathmlm.sequences import batched
 
 
 def fill(network: Network, texts: Sequence[str], source: str, settings: Decoding) -> list[Generation]:
     """Each mask token becomes one token, and the whole text comes back."""
     layout = network.layout
     mask = layout.tokenizer.mask_token
-    if settings.length is not None or settings.lengths > 1 or settings.truncate:
-        raise InputError("in infilling the text decides the length. Leave out length, lengths and truncate.")
-    if unmasked := [number for number, text in enumerate(texts, 1) if mask not in text]:
-        raise InputError(f"{some_rows(unmasked, len(texts))} have no {mask}. Write one for each token to fill.")
-    jobs = [Job(layout.sources([source])[0], _target(layout, text.split(mask))) for text in texts]
-    if long := [i for i, job in enumerate(jobs, 1) if len(job.source) + len(job.target or ()) > layout.max_length]:
-        raise InputError(
-            f"{some_rows(long, len(texts))} are over the model's {layout.max_length} tokens. Shorten them."
-        )
-    outcomes = decode(Search(network, settings), jobs)
+    if settings.length is not None or settings.lengths > 1 or settings.truncate or settings.method:
+        raise InputError("in infilling the text decides the length. Leave out length, lengths, truncate and method.")
+    refuse(settings.idle_under("parallel"))
+    if unmasked := RowCount(mask not in text for text in texts):
+        raise InputError(f"{unmasked} have no {mask}. Write one for each token to fill.")
+    jobs = [Job(layout.sources([source])[0], _target(layout, text.split(mask)), traced=True) for text in texts]
+    if long := RowCount(len(job.source) + len(job.target or ()) > layout.max_length for job in jobs):
+        raise InputError(f"{long} are over the model's {layout.max_length} tokens. Shorten them.")
+    search, batches = Search(network, settings), batched(seeded(jobs, settings), settings.batch_size)
+    outcomes = (outcome for batch in batches for outcome in search_jobs(search, batch))
     return [
-        outcome.generation(_splice(layout, text.split(mask), outcome.best.tokens, outcome.best.free))
+        outcome.generation(_splice(layout, text.split(mask), outcome.best.tokens, outcome.best.free), layout, True)
         for text, outcome in zip(texts, outcomes, strict=True)
     ]
 

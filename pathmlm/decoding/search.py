@@ -11,7 +11,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.candidates import Candidate, Step
+from pathmlm.decoding.candidates import Candidate, Paths, Step
 from pathmlm.decoding.orders import ORDERS
 from pathmlm.decoding.proposals import PROPOSALS
 from pathmlm.decoding.sampling import sample
@@ -29,6 +29,8 @@ class Search:
 
     keeps_hidden = False
     """Whether finished paths carry the hidden states of their steps."""
+    closes_anywhere = False
+    """Whether the closing token may stand elsewhere than last."""
 
     def __init__(self, network: Network, settings: Decoding) -> None:
         name = settings.order or ("learned" if "order" in network.heads else "confidence")
@@ -36,20 +38,18 @@ class Search:
             raise InputError("this model has no order head. Train one with `stage: path`, or choose another order.")
         self.network, self.settings = network, replace(settings, order=name)
         self.order, self.learned = ORDERS[name], name == "learned"
-        banned = torch.ones(network.backbone.config.vocab_size, dtype=torch.bool)
-        banned[network.layout.ordinary_ids] = False
-        self.banned = banned.nonzero()[:, 0].to(network.device)
 
     @torch.no_grad()
     def run(
-        self, source: Tokens, cache: SourceCache | None, starts: Sequence[Start]
-    ) -> tuple[list[list[Candidate]], list[int]]:
-        """For each start, its finished paths and the number of passes that they took together."""
+        self, source: Tokens, cache: SourceCache | None, starts: Sequence[Start], traced: bool = False
+    ) -> list[Paths]:
+        """The paths of each start. Only if `traced` do they include those that were dropped."""
         device = self.network.device
         state = State.of(starts, self.network.layout.mask_id, device)
         owners = torch.tensor([start.owner for start in starts], device=device)
         history: list[State] = []
         finished: list[list[Candidate]] = [[] for _ in starts]
+        dropped: list[list[Candidate]] = [[] for _ in starts]
         while len(state):
             step = len(history) + 1
             state = self._fill(
@@ -67,7 +67,10 @@ class Search:
             state = replace(state[going], parent=going)
             if len(state):
                 state = self._advance(state, size[going])
-        return finished, torch.cat([past.start for past in history]).bincount(minlength=len(starts)).tolist()
+            for row in sorted(set(going.tolist()) - set(state.parent.tolist())) if traced else []:
+                dropped[int(history[-1].start[row])].append(_trace(history, row))
+        passes = torch.cat([past.start for past in history]).bincount(minlength=len(starts)).tolist()
+        return list(map(Paths, finished, dropped, passes))
 
     def schedule(self, state: State, step: int) -> Tensor:
         """How many positions each row re-masks; 0 ends it."""
@@ -83,15 +86,13 @@ class Search:
         return self.order.priority(state)
 
     def _fill(self, state: State, batch: Batch, cache: SourceCache | None, step: int) -> State:
-        settings, layout = self.settings, self.network.layout
+        settings = self.settings
         temperature = settings.sampling_temperature
         uniforms = state.uniforms("token", step) if temperature else None
 
         def reader(logits: Tensor, rows: Tensor, columns: Tensor) -> dict[str, Tensor]:
-            logp = logits.log_softmax(-1)
-            closing = logp[:, layout.sep_id].where(columns == state.lengths[rows] - 1, -torch.inf)
-            logp.index_fill_(1, self.banned, -torch.inf)
-            logp[:, layout.sep_id] = closing
+            closing = (columns == state.lengths[rows] - 1) | self.closes_anywhere
+            logp = self.network.allowed(logits.log_softmax(-1), closing)
             if uniforms is None:
                 token = logp.argmax(-1)
             else:

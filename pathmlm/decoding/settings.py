@@ -12,6 +12,20 @@ from pathmlm.errors import at_least, refuse, unknown
 DEFAULT_STEPS = 8
 Settings = TypeVar("Settings")
 
+SEARCH = ("steps", "paths", "order", "proposals", "threshold", "choice", "samples")
+USED_BY = {
+    "parallel": (*SEARCH, "length", "lengths"),
+    "blocks": (*SEARCH, "block", "max_tokens", "stop"),
+    "left_to_right": ("beams", "max_tokens", "stop", "trailing_masks"),
+    "gibbs": ("length", "sites", "iterations", "metropolis"),
+}
+"""The methods, each with the settings that not all of them use."""
+SITES = ("random_site", "sequential", "parallel")
+
+LIMITS = dict.fromkeys(("paths", "lengths", "samples", "beams", "orders", "trailing_masks"), 1024)
+LIMITS |= dict.fromkeys(("steps", "length", "max_tokens", "block", "batch_size", "draws", "iterations"), 100_000)
+MAX_CANDIDATES = 4096
+
 
 @dataclass(frozen=True)
 class Decoding:
@@ -48,9 +62,40 @@ class Decoding:
     """Inputs decoded together."""
     truncate: bool = False
     """Cut a source that is too long, instead of refusing it."""
+    method: str | None = None
+    """parallel, blocks, left_to_right or gibbs. Default: parallel with a `length` or after training on pairs, blocks
+    after `prefix_suffix` training, and else left_to_right."""
+    max_tokens: int = 48
+    """`blocks`, `left_to_right`: the most tokens to write."""
+    stop: tuple[str, ...] = ()
+    """`blocks`, `left_to_right`: end the text before any of these strings."""
+    block: int = 16
+    """`blocks`: the tokens in one block."""
+    beams: int = 1
+    """`left_to_right`: the width of the beam."""
+    trailing_masks: int = 2
+    """`left_to_right`, and scoring: masks before the closing token, so that the text need not look like an ending."""
+    sites: str = "random_site"
+    """`gibbs`: what an iteration resamples: random_site, sequential, or parallel for all tokens."""
+    iterations: int = 500
+    """`gibbs`: the first half draw on the full distribution, and the rest on `top_k`, by default 100."""
+    metropolis: bool = False
+    """`gibbs`: accept or reject each change by Metropolis-Hastings, at one more pass per token and iteration."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
         refuse(self._problems())
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.sampling_temperature) or self.order == "random" or self.method == "gibbs"
+
+    def idle_under(self, method: str) -> Iterator[str]:
+        """A message for each setting that was changed but that this method does not use."""
+        for name in dict.fromkeys(name for names in USED_BY.values() for name in names):
+            if name not in USED_BY[method] and getattr(self, name) != getattr(Decoding, name):
+                cure = "Leave it out, or set length (--length N)." if name in SEARCH else "Leave it out, or set method."
+                yield f"{name} does not apply to method `{method}`. {cure}"
 
     @property
     def sampling_temperature(self) -> float:
@@ -59,16 +104,25 @@ class Decoding:
         return float(self.top_k is not None or self.top_p is not None or self.samples > 1)
 
     def _problems(self) -> Iterator[str]:
-        counts = ("steps", "paths", "lengths", "length", "samples", "top_k", "batch_size")
+        counts: tuple[str, ...] = ("steps", "paths", "lengths", "length", "samples", "top_k", "batch_size")
+        counts += "max_tokens", "block", "beams", "iterations"
         if wrong := [name for name in counts if not isinstance(getattr(self, name), int | None)]:
             yield f"{', '.join(wrong)}: give a whole number."
             return
         yield from at_least(1, self, *counts)
-        yield from at_least(0, self, "temperature")
+        yield from at_least(0, self, "temperature", "trailing_masks")
+        yield from _within_limits(self)
         for name in ("top_p", "threshold"):
             if (value := getattr(self, name)) is not None and not 0 < value <= 1:
                 yield f"{name} must lie above 0 and at most at 1, not {value}."
-        for name, table in (("order", ORDERS), ("proposals", PROPOSALS), ("choice", CHOICES)):
+        tables: dict[str, Any] = {
+            "order": ORDERS,
+            "proposals": PROPOSALS,
+            "choice": CHOICES,
+            "method": USED_BY,
+            "sites": SITES,
+        }
+        for name, table in tables.items():
             if (value := getattr(self, name)) is not None and value not in table:
                 yield unknown(name, value, table)
         if self.proposals == "exact" and self.order in ORDERS and not ORDERS[self.order].additive:
@@ -79,6 +133,16 @@ class Decoding:
             yield "threshold decides what is kept, which leaves no paths to choose from. Give one of them."
         if self.temperature == 0 and self.samples > 1:
             yield "at temperature 0 all samples are the same. Raise temperature, or drop samples."
+        if self.beams > 1 and self.sampling_temperature:
+            yield "beams finds the likeliest text, and sampling draws one. Give one of them."
+        if not all(isinstance(stop, str) and stop for stop in self.stop):
+            yield "stop takes strings that are not empty."
+        if self.method == "gibbs" and self.temperature == 0:
+            yield "method `gibbs` samples. Raise temperature."
+        if self.metropolis and (
+            self.sites == "parallel" or self.top_k or self.top_p or self.temperature not in (None, 1)
+        ):
+            yield "metropolis needs one site at a time and the full distribution. Drop top_k, top_p and temperature."
 
 
 @dataclass(frozen=True)
@@ -106,7 +170,16 @@ class Scoring:
         from pathmlm.decoding.scorers import SCORERS  # which takes these settings
 
         problems = [*at_least(1, self, "orders", "span", "draws", "batch_size"), *at_least(0, self, "trailing_masks")]
+        problems += _within_limits(self)
         refuse(problems if self.scorer in SCORERS else [unknown("scorer", self.scorer, SCORERS), *problems])
+
+
+def _within_limits(settings: Any) -> Iterator[str]:
+    for name, limit in LIMITS.items():
+        if (getattr(settings, name, None) or 0) > limit:
+            yield f"{name} can be at most {limit}, not {getattr(settings, name)}."
+    if isinstance(settings, Decoding) and settings.paths * settings.lengths * settings.samples > MAX_CANDIDATES:
+        yield f"paths × lengths × samples can be at most {MAX_CANDIDATES}. Lower one of them."
 
 
 def settings_from(kind: type[Settings], values: dict[str, Any]) -> Settings:

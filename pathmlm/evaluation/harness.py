@@ -1,36 +1,129 @@
-"""pathmlm as a model of lm-evaluation-harness."""
+"""pathmlm, and a causal baseline, as models of lm-evaluation-harness."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
-from tqdm import tqdm
 
 from pathmlm.decoding import scoring
-from pathmlm.decoding.settings import Scoring
-from pathmlm.errors import InputError
+from pathmlm.decoding.continuing import before_stop
+from pathmlm.decoding.generation import Generator
+from pathmlm.decoding.settings import Decoding, Scoring
+from pathmlm.evaluation.journal import Journal
+from pathmlm.model.layout import Continuation
 from pathmlm.model.network import Network
+from pathmlm.model.workers import Spread, here
+from pathmlm.randomness import seed_at
+from pathmlm.sequences import batched
 
-OUTPUT_TYPES = ("multiple_choice", "loglikelihood")
-"""The kinds of task that this model answers."""
 
+class CountingModel(LM):
+    """Counts requests and cut contexts, keeps a journal, and breaks ties."""
 
-class HarnessModel(LM):
-    """Scores the harness's (context, continuation) requests."""
-
-    def __init__(self, network: Network, settings: Scoring) -> None:
+    def __init__(self, journal: Journal | None) -> None:
         super().__init__()
-        self.network, self.settings = network, settings
-        self.requests = self.truncated = 0
+        self.journal, self.requests, self.truncated = journal or Journal(), 0, 0
 
     def loglikelihood(self, requests: list[Instance]) -> list[tuple[float, bool]]:
+        self.requests += len(requests)
+        # The harness gives a tie to the first option. This is far below fp32's precision, so it moves nothing else.
+        nudges = (1e-10 * seed_at("tie", *request.args, request.idx) / 2**63 for request in requests)
+        return [(logp - nudge, greedy) for (logp, greedy), nudge in zip(self.scores(requests), nudges, strict=True)]
+
+    def scores(self, requests: list[Instance]) -> list[Any]:
+        raise NotImplementedError
+
+
+class HarnessModel(CountingModel):
+    """A masked LM."""
+
+    def __init__(
+        self,
+        network: Network,
+        settings: Scoring,
+        decoding: Decoding | None = None,
+        spread: Spread | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        super().__init__(journal)
+        self.network, self.spread = network, spread or here(network)
+        # The harness cuts contexts for every model.
+        self.settings, self.decoding = replace(settings, truncate=True), replace(decoding or Decoding(), truncate=True)
+
+    def scores(self, requests: list[Instance]) -> list[Any]:
         texts, truncated = scoring.prepare(self.network.layout, [request.args for request in requests], self.settings)
-        self.requests += len(texts)
         self.truncated += truncated
-        scores = scoring.score(self.network, texts, self.settings)
-        return [(score.logp, score.greedy) for score in tqdm(scores, "Scoring", len(texts), disable=None)]
+        return self._score(texts, self.settings)
 
-    def loglikelihood_rolling(self, requests: list[Instance]) -> Any:
-        raise InputError(f"only tasks of the kinds {' and '.join(OUTPUT_TYPES)} can be run.")
+    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
+        """Always by the chain rule, a window at a time."""
+        self.requests += len(requests)
+        windows = [scoring.windows(self.network.layout, request.args[0], self.settings) for request in requests]
+        scores = self._score(list(chain.from_iterable(windows)), replace(self.settings, scorer="left_to_right"))
+        return [sum(logp for logp, _ in scores[a:b]) for a, b in pairwise(accumulate(map(len, windows), initial=0))]
 
-    generate_until = loglikelihood_rolling
+    def generate_until(self, requests: list[Instance]) -> list[str]:
+        self.requests += len(requests)
+        groups = groupby((request.args for request in requests), key=lambda args: args[1])
+        return [text for wanted, group in groups for text in self._generate([args[0] for args in group], wanted)]
+
+    def _score(self, texts: Sequence[Continuation], settings: Scoring) -> list[Any]:
+        def answer(missing: list[int]) -> Iterable[Any]:
+            return scoring.score([texts[i] for i in missing], settings, self.spread)
+
+        return self.journal.answers(f"Scoring ({settings.scorer})", texts, answer)
+
+    def _generate(self, prompts: list[str], wanted: dict[str, Any]) -> list[str]:
+        """The task says where to stop, how much to write and whether to sample."""
+        layout, settings, until = self.network.layout, self.decoding, wanted.get("until") or []
+        stops = [stop for stop in ([until] if isinstance(until, str) else until) if stop]
+        if wanted.get("do_sample"):
+            settings = replace(
+                settings, **{k: wanted.get(k) for k in ("top_k", "top_p")}, temperature=wanted.get("temperature", 1)
+            )
+        if layout.kind != "pair" and settings.length is None:
+            most = wanted.get("max_gen_toks") or wanted.get("max_new_tokens") or settings.max_tokens
+            settings = replace(settings, stop=(*settings.stop, *stops), max_tokens=min(most, layout.max_length // 2))
+        generator = Generator(self.network, settings, self.spread)
+        self.truncated += generator.check(enumerate(prompts, 1)).count
+
+        def answer(missing: list[int]) -> Iterable[str]:
+            return (before_stop(result.text, stops)[0] for result in generator.run(prompts[i] for i in missing))
+
+        return self.journal.answers("Generating", [(prompt, wanted) for prompt in prompts], answer)
+
+
+class CausalModel(CountingModel):
+    """The harness's own backend, asked a few requests at a time."""
+
+    def __init__(self, backend: Any, journal: Journal | None = None) -> None:
+        super().__init__(journal)
+        self.backend = backend
+
+    def scores(self, requests: list[Instance]) -> list[Any]:
+        self.truncated += sum(self._length("".join(request.args)) > self.backend.max_length + 1 for request in requests)
+        return self._ask("Scoring", self.backend.loglikelihood, requests)
+
+    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
+        self.requests += len(requests)
+        return self._ask("Scoring texts", self.backend.loglikelihood_rolling, requests)
+
+    def generate_until(self, requests: list[Instance]) -> list[str]:
+        self.requests += len(requests)
+        for prompt, wanted in (request.args for request in requests):
+            room = self.backend.max_length - wanted.get("max_gen_toks", self.backend.max_gen_toks)
+            self.truncated += self._length(prompt) > room
+        return self._ask("Generating", self.backend.generate_until, requests)
+
+    def _length(self, text: str) -> int:
+        return len(self.backend.tokenizer(text, verbose=False)["input_ids"])
+
+    def _ask(self, label: str, method: Any, requests: list[Instance]) -> list[Any]:
+        def answer(missing: list[int]) -> Iterable[Any]:
+            for chunk in batched(missing, 256):
+                yield from method([requests[i] for i in chunk], disable_tqdm=True)
+
+        return self.journal.answers(label, [request.args for request in requests], answer)

@@ -4,7 +4,8 @@ BLEU and chrF are sacreBLEU's own. torchmetrics' BLEU breaks a tie between two r
 file, where sacreBLEU takes the shorter, so with many references the two differ.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -15,27 +16,29 @@ from pathmlm.randomness import rng_at
 
 References = Sequence[Sequence[str]]
 ROUGES = ("rouge1", "rouge2", "rougeL")
+GENERATION_METRICS = ("bleu", "bleu_lowercase", "chrf", *ROUGES)
 
 
-def generation_metrics(texts: Sequence[str], references: References) -> dict[str, float]:
+def generation_metrics(texts: Sequence[str], references: References, errors: bool = True) -> dict[str, float]:
     """All metrics; those ending in `_stderr` are bootstrap standard errors over rows."""
     metrics = {}
-    samples = resamples(len(texts))
+    samples = partial(resamples, len(texts), 1000 if errors else 1)
     for name, lowercase in (("bleu", False), ("bleu_lowercase", True)):
         counts = bleu_counts(texts, references, lowercase)
         metrics[name] = corpus_bleu(counts.sum(0))
-        metrics[f"{name}_stderr"] = float(np.std([corpus_bleu(counts[rows].sum(0)) for rows in samples]))
+        metrics[f"{name}_stderr"] = float(np.std([corpus_bleu(counts[rows].sum(0)) for rows in samples()]))
     metrics["chrf"] = CHRF().corpus_score(texts, list(zip_longest(*references))).score
     for name in ROUGES:
         scores = rouge_scores(texts, references, name)
         metrics[name] = float(scores.mean())
-        metrics[f"{name}_stderr"] = float(np.std([scores[rows].mean() for rows in samples]))
-    return metrics
+        metrics[f"{name}_stderr"] = float(np.std([scores[rows].mean() for rows in samples()]))
+    return metrics if errors else {name: metrics[name] for name in GENERATION_METRICS}
 
 
-def resamples(rows: int, count: int = 1000) -> np.ndarray:
-    """[count, rows] bootstrap indices. They are always the same, so comparisons of two systems are paired."""
-    return rng_at("bootstrap").integers(rows, size=(count, rows), dtype=np.int32)
+def resamples(rows: int, count: int = 1000) -> Iterator[np.ndarray]:
+    """`count` times [rows] bootstrap indices. They are always the same, so comparisons of two systems are paired."""
+    rng = rng_at("bootstrap")
+    return (rng.integers(rows, size=rows, dtype=np.int32) for _ in range(count))
 
 
 def bleu_counts(texts: Sequence[str], references: References, lowercase: bool = True) -> np.ndarray:

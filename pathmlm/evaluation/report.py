@@ -1,36 +1,41 @@
 """Results as tables, and the record of what made them."""
 
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
-from pathmlm import __version__
 from pathmlm.model.network import Network
 
 
-def provenance(model: str, network: Network) -> dict[str, Any]:
+def provenance(flags: Any, network: Network | None = None) -> dict[str, Any]:
     """What a reader needs, beside the settings, to make a result again."""
-    libraries = ("torch", "transformers", "lm-eval", "sacrebleu", "torchmetrics")
-    return {
-        "model": model,
-        "layout": network.layout.kind,
-        "attention": network.layout.attention,
-        "device": str(network.device),
-        "dtype": str(network.backbone.dtype).removeprefix("torch."),
-        "versions": {"pathmlm": __version__, **{name: version(name) for name in libraries}},
-    }
+    libraries = ("pathmlm", "torch", "transformers", "lm-eval", "sacrebleu", "torchmetrics")
+    facts = {name: flags[name] for name in ("model", "precision", "devices", "input", "examples", "shots", "data_dir")}
+    if network:
+        facts |= {"layout": network.layout.kind, "attention": network.layout.attention}
+    facts["device"] = str(flags["device"])
+    return facts | {"versions": {name: version(name) for name in libraries}}
 
 
-def task_table(report: dict[str, Any]) -> Table:
-    table = Table("task", "rows", "metric", "value", "standard error", box=box.MARKDOWN)
+def task_values(report: dict[str, Any]) -> Iterator[tuple[str, str, object, object]]:
+    """Each task's metrics, with their values and standard errors."""
     for task, values in report["results"].items():
-        rows = str(report["n-samples"].get(task, {}).get("effective", ""))
         for key, value in values.items():
             metric, comma, kind = key.partition(",")
             if comma and not metric.endswith("_stderr"):
-                table.add_row(task, rows, metric, _number(value, 4), _number(values.get(f"{metric}_stderr,{kind}"), 4))
+                yield task, metric if kind == "none" else key, value, values.get(f"{metric}_stderr,{kind}")
+
+
+def task_table(report: dict[str, Any]) -> Table:
+    cut, requests = report["pathmlm"]["truncated_contexts"], report["pathmlm"]["requests"]
+    caption = f"{cut} of {requests} contexts lost their left end." if cut else None
+    table = Table("task", "rows", "metric", "value", "standard error", box=box.MARKDOWN, caption=caption)
+    for task, metric, value, error in task_values(report):
+        rows = str(report["n-samples"].get(task, {}).get("effective", ""))
+        table.add_row(task, rows, metric, _number(value, 4), _number(error, 4))
     return table
 
 

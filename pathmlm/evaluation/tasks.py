@@ -1,21 +1,39 @@
-"""Running the harness's tasks, with their data from the hub or from a folder."""
+"""Running the harness's tasks, with their data from the hub, from a folder or from a user's file."""
 
+import io
 import json
-from collections.abc import Sequence
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+from unittest.mock import patch
 
 import datasets
 import lm_eval
+from lm_eval.api import task as harness_task
+from lm_eval.api.model import LM
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import handle_non_serializable
+from tqdm import tqdm
 
 from pathmlm.data.records import read_records
 from pathmlm.errors import InputError, first_line, refuse, unknown
-from pathmlm.evaluation.harness import OUTPUT_TYPES, HarnessModel
+from pathmlm.evaluation.questions import QuestionColumns, read_questions, task_definition
+
+log = logging.getLogger(__name__)
 
 FOLDERS = {"truthfulqa_mc1": "truthfulqa_mc", "truthfulqa_mc2": "truthfulqa_mc"}
 """The tasks whose data folder does not have their own name."""
+
+SUITES = {
+    "reasoning": (
+        *("arc_easy", "arc_challenge", "boolq", "piqa", "social_iqa", "winogrande"),
+        *("race", "sciq", "logiqa", "hellaswag", "truthfulqa_mc1"),
+    )
+}
 
 
 class Tasks:
@@ -24,17 +42,63 @@ class Tasks:
     def __init__(
         self, names: Sequence[str], data_dir: Path | None, shots: int | None, manager: TaskManager | None = None
     ) -> None:
+        logging.getLogger("lm_eval").setLevel(logging.ERROR)
+        datasets.disable_progress_bars()
         self.manager, self.shots = manager or TaskManager(), shots
-        refuse(unknown("task", name, self.manager.all_tasks) for name in names if name not in self.manager.all_tasks)
+        self.suites = {name: SUITES[name] for name in names if name in SUITES}
+        names = list(dict.fromkeys(task for name in names for task in SUITES.get(name, [name])))
+        known = [*self.manager.all_tasks, *SUITES]
+        refuse(unknown("task", name, known) for name in names if name not in known)
         if data_dir is not None and not data_dir.is_dir():
             raise InputError(f"no such folder: {data_dir}. Check --data_dir.")
-        self.loaded = [item for name in dict.fromkeys(names) for item in self._load(name, data_dir)]
+        self.loaded = [item for name in names for item in self._load(name, data_dir)]
 
-    def evaluate(self, model: HarnessModel, limit: int | None) -> dict[str, Any]:
-        """The harness's own result format."""
-        results = lm_eval.simple_evaluate(
-            model, tasks=self.loaded, task_manager=self.manager, num_fewshot=self.shots, limit=limit, log_samples=False
-        )
+    @classmethod
+    def of_file(cls, name: str, columns: QuestionColumns, examples: str | None, shots: int | None) -> Self:
+        """A task named `questions`, with its few-shot examples from a second file."""
+        splits = {"test": read_questions(name, columns)}
+        if bool(shots) != bool(examples):
+            raise InputError("few-shot prompts for a file need both --examples FILE and --shots N.")
+        if examples and shots:
+            splits["train"] = read_questions(examples, columns, "train")
+            if len(splits["train"]) < shots or splits["train"][0].keys() != splits["test"][0].keys():
+                raise InputError(f"{examples} must hold at least {shots} questions of the same kind as {name}.")
+        tasks = cls([], None, shots, TaskManager(include_defaults=False))
+        data = _Loaded({split: datasets.Dataset.from_list(rows) for split, rows in splits.items()})
+        own = {"task": "questions", "custom_dataset": data, "test_split": "test", "fewshot_split": examples and "train"}
+        tasks.loaded = list(tasks.manager.load([own | task_definition(splits["test"])])["tasks"].values())
+        return tasks
+
+    def kinds(self) -> set[str]:
+        """The tasks' output types, such as multiple_choice."""
+        return {task.get_config("output_type") for task in self.manager.load(self.loaded)["tasks"].values()}
+
+    def evaluate(self, model: LM, limit: int | None) -> dict[str, Any]:
+        """The harness's own result format, with a short record of each question under `samples`."""
+        with _as_the_only_rank():
+            results = lm_eval.simple_evaluate(
+                model,
+                tasks=self.loaded,
+                task_manager=self.manager,
+                num_fewshot=self.shots,
+                limit=limit,
+                bootstrap_iters=1000,
+            )
+        results["samples"] = {
+            task: [
+                {key: sample[key] for key in ("doc_id", "target", "filter", "filtered_resps", *sample["metrics"])}
+                for sample in samples
+            ]
+            for task, samples in results["samples"].items()
+        }
+        for suite, members in self.suites.items():
+            values, errors = (
+                [results["results"][task][key] for task in members] for key in ("acc,none", "acc_stderr,none")
+            )
+            error = sum(e**2 for e in errors) ** 0.5 / len(errors) if "N/A" not in errors else "N/A"
+            results["results"][suite] = {"acc,none": sum(values) / len(values), "acc_stderr,none": error}
+        for task in [task for task, shots in results["n-shot"].items() if self.shots and not shots]:
+            log.warning("%s takes no few-shot examples: it ran with its own prompt.", task)
         return json.loads(json.dumps(results, default=handle_non_serializable))
 
     def _load(self, name: str, data_dir: Path | None) -> list[Any]:
@@ -44,9 +108,6 @@ class Tasks:
         except Exception as error:  # from the hub client or from the task's own code: they have no common base
             cure = "Without hub access, give --data_dir." if data_dir is None else "Its columns must be the hub set's."
             raise InputError(f"cannot load the data of task {name}: {first_line(error)}\n{cure}") from error
-        for task in loaded["tasks"].values():
-            if (kind := task.get_config("output_type")) not in OUTPUT_TYPES:
-                raise InputError(f"task {name} is of the kind {kind}. Choose one of {' or '.join(OUTPUT_TYPES)}.")
         return [loaded["groups"][name]] if name in loaded["groups"] else list(loaded["tasks"].values())
 
     def _local(self, name: str, data_dir: Path) -> dict[str, Any]:
@@ -58,22 +119,28 @@ class Tasks:
             file.name.partition(".")[0]: file for ending in (".gz", "") for file in folder.glob(f"*.jsonl{ending}")
         }
         definition = self.manager.task_index[name].cfg or {}
-        roles = {role: definition.get(f"{role}_split") for role in ("test", "validation", "fewshot", "training")}
+        roles = {role: definition.get(f"{role}_split") for role in ("fewshot", "training", "validation", "test")}
         evaluated = roles["test"] or roles["validation"]
         if evaluated not in files:
             raise InputError(f"task {name} needs {folder / f'{evaluated}.jsonl'}. Put it there, or change --data_dir.")
-        examples = roles["fewshot"] or roles["training"]
-        if self.shots and examples and examples not in files:
-            raise InputError(
-                f"few-shot examples of {name} need {folder / f'{examples}.jsonl'}. Add it, or drop --shots."
-            )
+        changes: dict[str, Any] = {
+            f"{role}_split": None for role, split in roles.items() if split and split not in files
+        }
+        if self.shots and definition.get("num_fewshot") != 0:
+            usual = next(split for split in roles.values() if split)
+            examples = next(split for split in (*roles.values(), evaluated) if split in files)
+            if examples == evaluated:  # named so, the harness keeps each question out of its own examples
+                changes |= {"test_split": evaluated}
+                log.warning("%s: the few-shot examples are other rows of the evaluated split, %s.", name, evaluated)
+            elif examples != usual:
+                log.warning("%s has no %s.jsonl: the few-shot examples come from %s.", folder, usual, examples)
+            changes |= {"fewshot_split": examples}
         splits = {
-            split: datasets.Dataset.from_list([record for _, record in read_records(str(files[split]))])
+            split: datasets.Dataset.from_list([record.cells for record in read_records(str(files[split]))])
             for split in files.keys() & roles.values()
         }
-        absent = {f"{role}_split": None for role, split in roles.items() if split and split not in files}
         # Only inside a group does the harness merge such changes into a registered task.
-        return {"group": "local", "task": [{"task": name, "custom_dataset": _Loaded(splits), **absent}]}
+        return {"group": "local", "task": [{"task": name, "custom_dataset": _Loaded(splits), **changes}]}
 
 
 class _Loaded:
@@ -87,3 +154,16 @@ class _Loaded:
 
     def __repr__(self) -> str:
         return f"local splits: {', '.join(sorted(self.splits))}"
+
+
+@contextmanager
+def _as_the_only_rank() -> Iterator[None]:
+    """The harness gives no results where LOCAL_RANK is not 0. It also draws bars and prints, with no switch for it."""
+    quiet = partial(tqdm, disable=True)
+    with (
+        patch.dict(os.environ, LOCAL_RANK="0", DISABLE_MULTIPROC="1"),
+        redirect_stdout(io.StringIO()),
+        patch.object(harness_task, "tqdm", quiet),
+        patch("tqdm.tqdm", quiet),
+    ):
+        yield

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from pathmlm.errors import InputError, first_line
@@ -24,6 +24,20 @@ def max_length(backbone: Any, tokenizer: Any) -> int:
     """How many tokens one sequence may hold."""
     positions = getattr(backbone.config, "max_position_embeddings", None)
     return positions - first_position(backbone) if positions else min(tokenizer.model_max_length, 512)
+
+
+def layers(backbone: Any) -> list[Any]:
+    """The encoder's repeated blocks."""
+    return next((list(module) for module in backbone.base_model.modules() if isinstance(module, nn.ModuleList)), [])
+
+
+def set_dropout(backbone: Any, rate: float) -> None:
+    """The configuration, which is saved, keeps its own rates."""
+    for module in backbone.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = rate
+        if isinstance(getattr(module, "attention_dropout", None), float):  # ModernBERT's is no module
+            module.attention_dropout = rate
 
 
 def vocabulary_logits(backbone: Any, hidden: Tensor) -> Tensor:

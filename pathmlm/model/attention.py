@@ -34,12 +34,12 @@ class Slots(NamedTuple):
         return cls(index.clamp(min=0) + start, real, tokens.positions)
 
 
-@dataclass
 class Block:
     """Rows of queries, and the keys that each row may see."""
 
-    queries: Slots
-    keys: Slots
+    def __init__(self, queries: Slots, keys: Slots) -> None:
+        self.queries, self.keys = queries, keys
+        self.real = queries.real.flatten().nonzero()[:, 0]  # here, so that no layer waits for the device
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, window: int | None, **options: Any) -> Tensor:
         """[tokens, heads, head size] each, to the same for this block's real queries."""
@@ -49,7 +49,7 @@ class Block:
             visible = visible & (near | ~self.queries.real[:, :, None])  # a row that sees nothing would give NaN
         rows = _rows(query, self.queries), _rows(key, self.keys), _rows(value, self.keys)
         mixed = scaled_dot_product_attention(*rows, attn_mask=visible[:, None], **options)
-        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.queries.real.flatten().nonzero()[:, 0])
+        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.real)
 
 
 @dataclass

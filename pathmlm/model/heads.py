@@ -60,11 +60,11 @@ class OrderHead(nn.Module):
         self.spacing = nn.Parameter(torch.zeros(2))
         """What a token loses at distance 1 and 2 from one that is kept in the same step."""
 
-    def forward(self, filled: Filled, embeddings: Tensor) -> Tensor:
-        """[rows, width], given the filled tokens' `embeddings` [rows, width, embedding size]."""
+    def forward(self, filled: Filled, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """The residual [rows, width] and the spacing [2], given the filled tokens' `embeddings`."""
         mixed = self.hidden(_unit(filled.hidden)) + self.token(_unit(embeddings)) + 3 * self.facts(_facts(filled))
         local = gelu(mixed) * filled.target.real[:, :, None]
-        return self.residual(local + gelu(self.context(local.mT).mT))[:, :, 0]
+        return self.residual(local + gelu(self.context(local.mT).mT))[:, :, 0], self.spacing.clamp(min=0)
 
 
 def _unit(vectors: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """How text becomes tokens. One `Layout` is saved with a model and serves training, decoding and scoring alike."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pathmlm.errors import InputError
 from pathmlm.model.batch import Ids
 
-Kind = Literal["pair", "text"]
+Kind = Literal["pair", "text", "suffix"]
 Attention = Literal["prefix", "full"]
 
 
@@ -26,6 +28,7 @@ class Layout:
 
     pair: the source is `[CLS] source [SEP]` and the target is `target [SEP]`; that last token is predicted too.
     text: one running text, `[CLS] context continuation [SEP]`, as an untouched checkpoint knows it.
+    suffix: the same, after `prefix_suffix` training: the closing token is predicted, and only where a text ends.
     """
 
     tokenizer: Any
@@ -55,6 +58,14 @@ class Layout:
         """The tokens that may stand inside a text."""
         return sorted(set(self.tokenizer.get_vocab().values()) - set(self.special_ids))
 
+    def fingerprint(self) -> str:
+        """Changes whenever the same text would give other tokens."""
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        rules = json.loads(backend.to_str()) if backend else self.tokenizer.get_vocab()
+        rules |= {"truncation": None, "padding": None}  # what the last call happened to ask for
+        described = json.dumps([self.kind, self.cls_id, self.sep_id, rules], sort_keys=True)
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         """Token ids with no special tokens; a literal `[SEP]` in a text stays text."""
         if not texts:
@@ -71,6 +82,20 @@ class Layout:
             list(ids), skip_special_tokens=skip_special_tokens, clean_up_tokenization_spaces=False
         )
 
+    def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
+        """Each token as it reads inside a text, for showing it."""
+        for token in set(ids) - self._pieces.keys():
+            self._pieces[token] = self.spell([self.sep_id, token]).removeprefix(self.spell([self.sep_id]))
+        return tuple(self._pieces[token] for token in ids)
+
+    @cached_property
+    def _pieces(self) -> dict[int, str]:
+        return {}
+
+    @cached_property
+    def has_newline(self) -> bool:
+        return "\n" in self.spell(self.encode(["a\nb"])[0])
+
     def sources(self, texts: Sequence[str]) -> list[Ids]:
         return [(self.cls_id, *ids, *self._source_end) for ids in self.encode(texts)]
 
@@ -81,7 +106,7 @@ class Layout:
 
     def blank(self, length: int) -> Ids:
         """The target that generation starts from: `length` masks."""
-        return (self.mask_id,) * length + (() if self.kind == "pair" else (self.sep_id,))
+        return (self.mask_id,) * length + ((self.sep_id,) if self.kind == "text" else ())
 
     def continuation(self, context: str, text: str, trailing_masks: int) -> Continuation:
         """`text` after `context`, ready to be scored."""
@@ -93,8 +118,12 @@ class Layout:
         alone, whole = self.encode([context.rstrip(), context + text])
         differs = (i for i, (a, b) in enumerate(zip(alone, whole, strict=False)) if a != b)
         split = next(differs, min(len(alone), len(whole)))
-        tail = (self.mask_id,) * trailing_masks + (self.sep_id,)
-        return Continuation((self.cls_id, *whole[:split]), whole[split:] + tail, len(whole) - split)
+        return self.running(whole[:split], whole[split:], trailing_masks)
+
+    def running(self, context: Ids, tokens: Ids, trailing_masks: int) -> Continuation:
+        """The same for the tokens of a running text."""
+        tail = self.blank(trailing_masks) if self.kind == "text" else ()
+        return Continuation((self.cls_id, *context), tokens + tail, len(tokens))
 
     def shorten(self, source: Ids, length: int, keep: Literal["start", "end"]) -> Ids:
         """Cut a source to `length` tokens, its special tokens included and kept."""

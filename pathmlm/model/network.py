@@ -1,11 +1,12 @@
 """The one module that every pass goes through."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, cast
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from pathmlm.model import architectures
 from pathmlm.model.attention import IMPLEMENTATION, Packing, SourceCache
@@ -14,9 +15,11 @@ from pathmlm.model.heads import Filled, LengthHead, OrderHead
 from pathmlm.model.layout import Layout
 
 LOGITS_AT_ONCE = 2**24  # 64 MB in fp32: 333 positions of RoBERTa's vocabulary
+CHUNKS_KEPT = 4
+"""How many chunks of logits may wait for the backward pass. Further ones are computed again in it."""
 
 Reader = Callable[[Tensor, Tensor, Tensor], dict[str, Tensor]]
-"""Turns logits [n, vocabulary] at (rows [n], columns [n]) into named values [n], so that logits are never kept."""
+"""Turns logits [n, vocabulary] at (rows [n], columns [n]) into named values [n, ...], so that logits are never kept."""
 
 
 def read_gold(gold: Tensor) -> Reader:
@@ -30,12 +33,12 @@ def read_gold(gold: Tensor) -> Reader:
     return reader
 
 
-@dataclass
-class Output:
-    """What a pass gives. Fields that were not asked for are empty."""
+class Output(NamedTuple):
+    """What a pass gives; None where it was not asked for. A tuple, so that FSDP and ZeRO find its tensors."""
 
-    read: dict[str, Tensor] = field(default_factory=dict)
-    """The reader's values, [targets, width], zero where nothing was read."""
+    read: Any = None
+    """The reader's values by name, [targets, width], zero where nothing was read."""
+    source_read: Any = None
     length_logits: Tensor | None = None
     """[sources, max_length + 1]"""
     cache: SourceCache | None = None
@@ -56,6 +59,10 @@ class Network(nn.Module):
         self.layout = layout
         self.heads = nn.ModuleDict()
         self.packed = backbone.config.model_type in architectures.PACKED
+        self.chunks_logits = True
+        self.fingerprint = ""
+        """Of the weights as they were opened, where it was asked for."""
+        self._banned: Tensor | None = None
         self.first_position = architectures.first_position(backbone)
         if self.packed:
             backbone.set_attn_implementation(IMPLEMENTATION)
@@ -74,6 +81,14 @@ class Network(nn.Module):
         self.heads[name] = heads[name]().to(self.device)
         return self.heads[name]
 
+    def allowed(self, logp: Tensor, closing: Tensor) -> Tensor:
+        """Rule out special tokens in `logp` [n, vocabulary], in place, except the closing one where `closing` [n]."""
+        if self._banned is None or self._banned.device != logp.device:
+            banned = set(range(logp.shape[1])).difference(self.layout.ordinary_ids, [self.layout.sep_id])
+            self._banned = torch.tensor(sorted(banned), device=logp.device)
+        logp[:, self.layout.sep_id].masked_fill_(~closing, -torch.inf)
+        return logp.index_fill_(1, self._banned, -torch.inf)
+
     def forward(
         self,
         batch: Batch | Tokens | Filled,
@@ -82,11 +97,13 @@ class Network(nn.Module):
         *,
         cache: SourceCache | None = None,
         predict_length: bool = False,
+        in_source: tuple[Tensor, Reader] | None = None,
     ) -> Output:
         """Run a batch and apply `reader` at the target positions `where` [targets, width].
 
         Given sources alone, return their cache (with prefix attention), which later passes over the same sources
         take as `cache`. `predict_length` needs the sources to be encoded, so it does not go with `cache`.
+        `in_source` is a second `where` and `reader`, for sources that have one target each.
         Given filled states, run the order head alone.
         """
         if isinstance(batch, Filled):
@@ -94,22 +111,23 @@ class Network(nn.Module):
         if isinstance(batch, Tokens):
             return self._source_pass(batch, predict_length)
         assert where is not None and reader is not None
-        output = Output()
+        length_logits = None
         if self.layout.attention == "prefix":
             states = self._run(Packing.prefix(batch, cache))
             split = len(states) - int(batch.target.lengths.sum())
-            target_states = states[split:]
+            source_states, target_states = states[:split], states[split:]
             if predict_length:
-                output.length_logits = self._length_logits(states[:split], batch.source)
+                length_logits = self._length_logits(source_states, batch.source)
         else:
             joined = batch.joined()
-            in_target = joined.positions >= batch.source.lengths[batch.owner, None]
-            target_states = self._separately(joined)[in_target[joined.real]]
+            in_target = (joined.positions >= batch.source.lengths[batch.owner, None])[joined.real]
+            states = self._separately(joined)
+            source_states, target_states = states[~in_target], states[in_target]
             if predict_length:  # in a pass of its own: these source states have seen how long the target is
-                output.length_logits = self._source_pass(batch.source, True).length_logits
-        output.hidden = target_states
-        output.read = self._read(target_states[where[batch.target.real]], where, reader)
-        return output
+                length_logits = self._source_pass(batch.source, True).length_logits
+        read = self._read(target_states[where[batch.target.real]], where, reader)
+        source_read = in_source and self._read(source_states[in_source[0][batch.source.real]], *in_source)
+        return Output(read, source_read, length_logits, hidden=target_states)
 
     def _source_pass(self, source: Tokens, predict_length: bool) -> Output:
         if self.layout.attention == "prefix":
@@ -122,9 +140,8 @@ class Network(nn.Module):
     def _order_pass(self, filled: Filled) -> Output:
         head, embeddings = self.heads["order"], self.backbone.get_input_embeddings()(filled.target.ids).detach()
         with torch.autocast(self.device.type, enabled=False):
-            return Output(
-                priority=filled.logp + head(filled, embeddings), spacing=cast(Tensor, head.spacing).clamp(min=0)
-            )
+            residual, spacing = head(filled, embeddings)
+        return Output(priority=filled.logp + residual, spacing=spacing)
 
     def _separately(self, tokens: Tokens) -> Tensor:
         """States [real tokens, hidden size] with full attention inside each row."""
@@ -146,12 +163,16 @@ class Network(nn.Module):
 
     def _read(self, states: Tensor, where: Tensor, reader: Reader) -> dict[str, Tensor]:
         rows, columns = where.nonzero(as_tuple=True)
-        size = max(1, LOGITS_AT_ONCE // self.backbone.config.vocab_size)
-        chunks = [
-            reader(architectures.vocabulary_logits(self.backbone, chunk).float(), at_rows, at_columns)
-            for chunk, at_rows, at_columns in zip(
-                states.split(size), rows.split(size), columns.split(size), strict=True
-            )
-        ]
+        size = max(1, LOGITS_AT_ONCE // self.backbone.config.vocab_size if self.chunks_logits else len(states))
+
+        def read(chunk: Tensor, *at: Tensor) -> dict[str, Tensor]:
+            return reader(architectures.vocabulary_logits(self.backbone, chunk).float(), *at)
+
+        again = partial(checkpoint, read, use_reentrant=False) if torch.is_grad_enabled() else read
+        parts = enumerate(zip(states.split(size), rows.split(size), columns.split(size), strict=True))
+        chunks = [(read if number < CHUNKS_KEPT else again)(*part) for number, part in parts]
         values = {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        return {name: flat.new_zeros(where.shape).index_put((rows, columns), flat) for name, flat in values.items()}
+        return {
+            name: flat.new_zeros(*where.shape, *flat.shape[1:]).index_put((rows, columns), flat)
+            for name, flat in values.items()
+        }

@@ -20,7 +20,7 @@ class PrepackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")
 
 
-def prepack(network: Network) -> Network:
+def prepack(network: Network, int8: bool = False) -> Network:
     """Replace the backbone's linear layers in place, where that is known to help and to keep the results."""
     on_x86 = network.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if on_x86 and torch.backends.mkldnn.is_available() and network.packed and network.backbone.dtype == torch.float32:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from safetensors import SafetensorError
@@ -13,10 +13,10 @@ from safetensors.torch import load_file, save_file
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 from transformers.utils import cached_file, logging
 
-from pathmlm.errors import InputError, check_version, first_line
+from pathmlm.errors import InputError, check_version, first_line, refuse, unknown
 from pathmlm.files import atomic
 from pathmlm.model import architectures
-from pathmlm.model.layout import Layout
+from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
 
 FORMAT_VERSION = 1
@@ -26,40 +26,32 @@ HEADS = "pathmlm_heads.safetensors"
 
 def load_network(name: str, dtype: torch.dtype = torch.float32) -> Network:
     """Open a folder or hub id, in eval mode. Without a `pathmlm.json` it is an untouched checkpoint."""
-    if not Path(name).is_dir() and (name.startswith((".", "/")) or name.count("/") > 1 or Path(name).exists()):
-        raise InputError(f"'{name}' is not a model folder. Give a folder with config.json, or a hub id.")
-    try:
-        with _quiet():
-            backbone, tokenizer = _load_masked_lm(name, dtype), AutoTokenizer.from_pretrained(name)
-        network = _network(name, backbone, tokenizer)
+    with opening(name):
+        network = _network(name, _load_masked_lm(name, dtype), AutoTokenizer.from_pretrained(name))
         if network.heads:
             network.heads.load_state_dict(load_file(str(cached_file(name, HEADS))))
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
-        raise InputError(
-            f"cannot open the model '{name}': {first_line(error)}\nGive a whole model folder, or the hub id of a "
-            "masked LM such as distilbert/distilroberta-base."
-        ) from error
-    _check_tokenizer(network, name)
-    if not network.packed:
-        architectures.check_unfamiliar(backbone, network.layout.ordinary_ids, name)
-    return network.eval()
+    return _checked(network, name)
 
 
-def fingerprint(network: Network) -> str:
-    """Changes whenever the weights or the layout do."""
-    digest = hashlib.sha256(f"{network.layout.kind} {network.layout.attention}".encode())
-    for weight in network.state_dict().values():
+def weights_fingerprint(module: torch.nn.Module, seed: str = "") -> str:
+    digest = hashlib.sha256(seed.encode())
+    for weight in module.state_dict().values():
         digest.update(weight.cpu().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]
 
 
-def save_network(network: Network, folder: Path) -> None:
+def fingerprint(network: Network) -> str:
+    """Changes whenever the weights or the layout do."""
+    return weights_fingerprint(network, f"{network.layout.kind} {network.layout.attention}")
+
+
+def save_network(network: Network, folder: Path, card: str | None = None) -> None:
     """Write a model folder, whole or not at all."""
     with atomic(folder) as scratch, _quiet():
         network.backbone.save_pretrained(scratch)
         save_description(network, scratch)
+        if card:
+            (scratch / "README.md").write_text(card, encoding="utf-8")
         if network.heads:
             save_file({name: value.cpu() for name, value in network.heads.state_dict().items()}, scratch / HEADS)
 
@@ -78,12 +70,27 @@ def save_description(network: Network, folder: Path) -> None:
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
-def assemble_network(description: Path, weights: dict[str, torch.Tensor]) -> Network:
-    """A network from the output of `save_description` and a whole `Network.state_dict()`."""
-    backbone = AutoModelForMaskedLM.from_config(AutoConfig.from_pretrained(description), dtype=torch.float32)
-    network = _network(str(description), backbone, AutoTokenizer.from_pretrained(description))
-    network.load_state_dict(weights)
-    return network.eval()
+def blank_network(description: Path) -> Network:
+    """The network of `save_description`, whose weights are yet to be loaded."""
+    with _quiet():
+        backbone = AutoModelForMaskedLM.from_config(AutoConfig.from_pretrained(description), dtype=torch.float32)
+        return _network(str(description), backbone, AutoTokenizer.from_pretrained(description))
+
+
+def random_network(name: str, changes: dict[str, Any]) -> Network:
+    """Random weights in the shape of a model's configuration, with `changes` to it, and with its tokenizer."""
+    with opening(name):
+        known = _masked_lm_config(name).to_dict()
+        refuse(unknown("model.from_scratch key", key, known) for key in changes if key not in known)
+        if "num_hidden_layers" in changes:  # what is listed for each layer is derived again
+            known.pop("layer_types", None)
+        config = AutoConfig.for_model(**known | changes)
+        backbone, tokenizer = (
+            AutoModelForMaskedLM.from_config(config, dtype=torch.float32),
+            AutoTokenizer.from_pretrained(name),
+        )
+    network = Network(backbone, Layout(tokenizer, "text", "full", architectures.max_length(backbone, tokenizer)))
+    return _checked(network, name)
 
 
 def _network(name: str, backbone: Any, tokenizer: Any) -> Network:
@@ -96,7 +103,31 @@ def _network(name: str, backbone: Any, tokenizer: Any) -> Network:
     return network
 
 
-def _load_masked_lm(name: str, dtype: torch.dtype) -> Any:
+@contextmanager
+def opening(name: str) -> Iterator[None]:
+    """Whatever goes wrong with a model's files becomes one message."""
+    if not Path(name).is_dir() and (name.startswith((".", "/")) or name.count("/") > 1 or Path(name).exists()):
+        raise InputError(f"'{name}' is not a model folder. Give a model or run folder, a .ckpt file or a hub id.")
+    try:
+        with _quiet():
+            yield
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"cannot open the model '{name}': {first_line(error)}\nGive a whole model folder, or the hub id of a "
+            "masked LM such as distilbert/distilroberta-base."
+        ) from error
+
+
+def _checked(network: Network, name: str) -> Network:
+    _check_tokenizer(network.eval(), name)
+    if not network.packed:
+        architectures.check_unfamiliar(network.backbone, network.layout.ordinary_ids, name)
+    return network
+
+
+def _masked_lm_config(name: str) -> Any:
     config = AutoConfig.from_pretrained(name)
     decoder = getattr(config, "is_decoder", False) or getattr(config, "is_encoder_decoder", False)
     if decoder or type(config) not in MODEL_FOR_MASKED_LM_MAPPING:
@@ -104,6 +135,11 @@ def _load_masked_lm(name: str, dtype: torch.dtype) -> Any:
             f"'{name}' is not a masked language model (its architecture is {config.model_type}). "
             "Use a BERT-family model such as distilbert/distilroberta-base."
         )
+    return config
+
+
+def _load_masked_lm(name: str, dtype: torch.dtype) -> Any:
+    _masked_lm_config(name)
     backbone, report = AutoModelForMaskedLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):
         raise InputError(
@@ -122,7 +158,7 @@ def _read_manifest(name: str) -> dict[str, Any]:
         return {"layout": "text", "attention": "full", "heads": []}
     manifest = json.loads(Path(path).read_text(encoding="utf-8"))
     check_version(path, manifest.get("format_version"), FORMAT_VERSION)
-    if manifest["layout"] not in ("pair", "text") or manifest["attention"] not in ("prefix", "full"):
+    if manifest["layout"] not in get_args(Kind) or manifest["attention"] not in ("prefix", "full"):
         raise InputError(f"{path} names an unknown layout or attention. Restore the file, or upgrade pathmlm.")
     return manifest
 

@@ -8,6 +8,8 @@ import numpy as np
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 
+SPANS = np.array([1, 2, 3])
+
 
 class Masked(NamedTuple):
     """A corrupted target."""
@@ -15,12 +17,25 @@ class Masked(NamedTuple):
     inputs: list[int]
     chosen: list[bool]
     """The positions that the loss is taken on; never none."""
+    prefix: "Masked | None" = None
+    """Where the text was split: the part before this one, which joins the source."""
 
 
-def uniform(target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
-    """Mask m ~ U{1..N} positions (Ghazvininejad et al. 2019)."""
-    chosen = rng.permutation(len(target)) < rng.integers(1, len(target) + 1)
-    return Masked(np.where(chosen, layout.mask_id, target).tolist(), chosen.tolist())
+def uniform(target: Ids, layout: Layout, rng: np.random.Generator, min_rate: float = 0.0) -> Masked:
+    """Mask m ~ U{1..N} positions (Ghazvininejad et al. 2019), or from `min_rate` × N on."""
+    fewest = max(1, int(min_rate * len(target)))
+    return _masked(target, rng.permutation(len(target)) < rng.integers(fewest, len(target) + 1), layout)
+
+
+def prefix_suffix(target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
+    """Split at U(0.2, 0.8); mask the suffix in spans at rate β ~ U(0, 1), the prefix at 0.3 − 0.2β (Xiao et al.)."""
+    split, rate = min(round(len(target) * rng.uniform(0.2, 0.8)), len(target) - 1), rng.random()
+    size = len(target) - split
+    # The suffix is tiled with spans, and whole tiles are masked in random order up to the count.
+    tiles = np.repeat(rng.permutation(size), rng.choice(SPANS, size, p=1 / SPANS / (1 / SPANS).sum()))[:size]
+    chosen = tiles.argsort(kind="stable").argsort() < int(rate * size) + 1
+    prefix = _masked(target[:split], rng.random(split) < 0.3 - 0.2 * rate, layout)
+    return _masked(target[split:], chosen, layout)._replace(prefix=prefix)
 
 
 def bert(target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
@@ -35,4 +50,8 @@ def bert(target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
     return Masked(inputs.tolist(), chosen.tolist())
 
 
-MASKINGS: dict[str, Callable[[Ids, Layout, np.random.Generator], Masked]] = {"uniform": uniform, "bert": bert}
+def _masked(tokens: Ids, chosen: np.ndarray, layout: Layout) -> Masked:
+    return Masked(np.where(chosen, layout.mask_id, np.array(tokens, dtype=int)).tolist(), chosen.tolist())
+
+
+MASKINGS: dict[str, Callable[..., Masked]] = {"uniform": uniform, "bert": bert, "prefix_suffix": prefix_suffix}

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from pathmlm.data.rows import Columns
-from pathmlm.decoding.settings import Decoding
-from pathmlm.errors import InputError, at_least, unknown
+from pathmlm.data.columns import Columns
+from pathmlm.decoding.scorers import SCORERS
+from pathmlm.decoding.settings import Scoring
+from pathmlm.errors import at_least, unknown
+from pathmlm.evaluation.metrics import GENERATION_METRICS
 from pathmlm.objectives.masking import MASKINGS
+from pathmlm.training.path_config import PathConfig
 
 FORMAT_VERSION = 1
 
@@ -17,13 +20,36 @@ class ModelConfig:
     """The model to start from."""
 
     name: str = "distilbert/distilroberta-base"
-    """A masked LM's hub id or folder."""
+    """A masked LM's hub id, a model or run folder, or a checkpoint."""
+    from_scratch: dict[str, Any] | None = None
+    """Start from random weights: take only the tokenizer and the transformers configuration, with these changes."""
     attention: Literal["auto", "prefix", "full"] = "auto"
     """`auto` keeps a pair model's attention, and otherwise takes `prefix` where data and architecture allow it."""
     freeze_embeddings: bool = False
     """Do not train the token embeddings, nor an output matrix that is tied to them."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass, to save memory."""
+    dropout: float | None = None
+    """Every dropout rate in this run. Default: the model's own."""
+    compile: bool = False
+    """Compile the encoder's layers with torch.compile."""
+    lora_rank: int | None = None
+    """Train LoRA adapters of this rank, and pathmlm's heads, instead of the whole model. They are merged on export."""
+    lora_alpha: float | None = None
+    """The adapters are scaled by this over their rank. Default: twice the rank."""
+
+    @property
+    def lora(self) -> dict[str, Any] | None:
+        return {"rank": self.lora_rank, "alpha": self.lora_alpha or 2 * self.lora_rank} if self.lora_rank else None
+
+    def problems(self) -> Iterator[str]:
+        yield from at_least(1, self, "lora_rank", prefix="model.")
+        if self.dropout is not None and not 0 <= self.dropout < 1:
+            yield f"model.dropout must be at least 0 and below 1, not {self.dropout}."
+        if self.lora_alpha is not None and not (self.lora_rank and self.lora_alpha > 0):
+            yield "model.lora_alpha must be above 0, and needs model.lora_rank."
+        if self.lora_rank and self.from_scratch is not None:
+            yield "LoRA would freeze the random weights of model.from_scratch. Give one of them."
 
 
 @dataclass
@@ -31,7 +57,7 @@ class DataConfig:
     """The data and its batches."""
 
     train: str | None = None
-    """A file, or a hub set as owner/name[:configuration][@split]."""
+    """A file, a folder or pattern of shards, or a hub set as owner/name[:configuration][@split]."""
     validation: str | None = None
     """The same, for validation. Without it, the held-out rows serve."""
     holdout: int = 0
@@ -47,6 +73,24 @@ class DataConfig:
     """The most tokens in source and target together. Default: the model's limit."""
     truncate: bool = False
     """Cut rows that are too long, instead of refusing them."""
+    pack: bool = True
+    """Plain text: split long texts into pieces, and fill each example with pieces that do not see each other."""
+    cache_dir: str = "runs/data-cache"
+    """Where the tokenised training data is kept. Runs may share it."""
+    streaming: bool = False
+    """Read and tokenise the training data as it is needed, with no cache."""
+    shuffle_window: int = 10_000
+    """How many records of a stream are shuffled together."""
+
+    def problems(self) -> Iterator[str]:
+        if self.train is None:
+            yield "no training data. Give --data.train FILE."
+        sizes = "global_batch_size", "micro_batch_size", "targets_per_source", "shuffle_window"
+        yield from at_least(1, self, *sizes, prefix="data.")
+        yield from at_least(0, self, "holdout", prefix="data.")
+        yield from at_least(4, self, "max_length", prefix="data.")
+        if self.streaming and self.holdout:
+            yield "data.holdout needs a pass over all rows, which data.streaming avoids. Give data.validation."
 
 
 @dataclass
@@ -54,7 +98,9 @@ class ObjectiveConfig:
     """The masked loss."""
 
     name: str = "uniform"
-    """What is masked: `uniform` or `bert`."""
+    """What is masked: `uniform`, `bert`, or `prefix_suffix`, which teaches a model to continue plain text."""
+    min_rate: float = 0.0
+    """`uniform` masks at least this share of a target."""
     weighting: Literal["mean", "elbo"] = "mean"
     """`mean` over masked tokens, or `elbo`, a bound on the any-order negative log-likelihood per token."""
     planner_weight: float = 0.0
@@ -63,6 +109,15 @@ class ObjectiveConfig:
     """The weight of the length head's loss."""
     length_smoothing: float = 1.0
     """The standard deviation, in tokens, of the length head's target around the true length."""
+
+    def problems(self) -> Iterator[str]:
+        yield from at_least(0, self, "planner_weight", "length_weight", "length_smoothing", prefix="objective.")
+        if self.name not in MASKINGS:
+            yield unknown("objective.name", self.name, MASKINGS)
+        elif self.weighting == "elbo" and (self.name != "uniform" or self.min_rate):
+            yield "objective.weighting `elbo` is a bound only with plain `uniform` masking. Change one of them."
+        if not 0 <= self.min_rate <= (self.name == "uniform"):
+            yield "objective.min_rate must lie between 0 and 1, and needs objective.name `uniform`."
 
 
 @dataclass
@@ -82,6 +137,13 @@ class OptimizerConfig:
     schedule_steps: int | None = None
     """The schedule's length. Default: the run's length when it first started."""
 
+    def problems(self) -> Iterator[str]:
+        yield from at_least(0, self, "learning_rate", "head_learning_rate", "weight_decay", prefix="optimizer.")
+        yield from at_least(1, self, "schedule_steps", prefix="optimizer.")
+        for name in ("warmup_ratio", "final_ratio"):
+            if not 0 <= getattr(self, name) <= 1:
+                yield f"optimizer.{name} must lie between 0 and 1, not {getattr(self, name)}."
+
 
 @dataclass
 class CheckpointConfig:
@@ -91,86 +153,32 @@ class CheckpointConfig:
     """Optimiser steps between checkpoints. There is always one at the end."""
     keep: int = 2
     """How many of the newest checkpoints to keep."""
+    best: str = "masked_loss"
+    """The validation metric that decides best.ckpt, such as bleu or piqa/acc. Lowest for a loss, else highest."""
 
 
 @dataclass
-class TeacherConfig:
-    """Path distillation: how the starting model decodes the targets that it then learns."""
+class EvaluationConfig:
+    """What else to measure at every validation."""
 
+    tasks: list[str] = field(default_factory=list)
+    """Zero-shot tasks, as for `pathmlm eval`."""
+    data_dir: str | None = None
+    """As for `pathmlm eval`."""
+    limit: int | None = None
+    """Use only the first rows of each task."""
+    scorer: str = Scoring.scorer
+    """As for `pathmlm eval`."""
     sources: int | None = None
-    """How many training sources to decode. Default: all. 0 trains on the data's own targets."""
-    steps: int = 8
-    """As for `generate`."""
-    paths: int = 1
-    """As for `generate`."""
-    lengths: int = 3
-    """As for `generate`."""
-    order: str = "spaced"
-    """As for `generate`."""
-    choice: str = "reward"
-    """As for `generate`, or `reward`: the candidate with the best reward on the source's references."""
-    cache_dir: str = "runs/teacher-cache"
-    """Where the outputs are kept. Runs may share it, and all ranks must see it."""
-
-    def decoding(self) -> Decoding:
-        choice = "stored" if self.choice == "reward" else self.choice
-        return Decoding(self.steps, self.paths, self.lengths, order=self.order, choice=choice, batch_size=32)
-
-
-@dataclass
-class PathConfig:
-    """Path optimisation (`stage: path`)."""
-
-    steps: int = 4
-    """The number of decoding steps to optimise for."""
-    teacher: TeacherConfig = field(default_factory=TeacherConfig)
-    reward: str = "bleu"
-    """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function(text, references)."""
-    pairs: Literal["search", "random", "confidence"] = "search"
-    """`search`: two noisy runs of the real search. `random` and `confidence`: the published two-step paths."""
-    pair_every: int = 8
-    """Roll out a pair of paths for every so-manyth example of a step."""
-    noise: float = 0.3
-    """The scale of the Gumbel noise on the order, in `search` pairs."""
-    order_head: bool = True
-    """Train an order head. It needs `search` pairs."""
-    spacing: tuple[float, float] = (2.0, 1.0)
-    """Where a new order head's penalties beside a kept token start. At (0, 0) it starts as the confidence order."""
-    order_target: Literal["references", "survival"] = "references"
-    """What the order head predicts for each token: how far the references hold its n-grams, or whether it survives in
-    the better path."""
-    order_weight: float = 1.0
-    """The weight of that prediction's loss."""
-    preference_weight: float = 0.5
-    """The weight of the preference loss."""
-    likelihood: Literal["order", "path", "masked"] = "order"
-    """What preferences train beside the order head: nothing (`order`), each token in the state in which its path
-    predicted it (`path`), or all tokens in the first masked state, as published (`masked`)."""
-    beta: float = 0.1
-    """The scale of the preference margin."""
-    penalty: float = 10.0
-    """The weight of a path's tokens becoming less likely than under the reference."""
-    validation_sources: int = 64
-    """How many validation sources to decode for validation/bleu."""
-
-    @property
-    def rolls_out(self) -> bool:
-        return self.order_head or self.preference_weight > 0
+    """Log BLEU, chrF and ROUGE on this many validation sources. Default: 64 in the path stage, else 0."""
+    steps: int | None = None
+    """Their decoding steps. Default: path.steps in the path stage, else 8."""
 
     def problems(self) -> Iterator[str]:
-        yield from at_least(2, self, "steps", prefix="path.")
-        yield from at_least(1, self, "pair_every", "validation_sources", prefix="path.")
-        yield from at_least(0.001, self, "noise", prefix="path.")
-        yield from at_least(0, self, "order_weight", "preference_weight", "beta", "penalty", prefix="path.")
-        yield from at_least(0, self.teacher, "sources", prefix="path.teacher.")
-        if self.order_head and self.pairs != "search":
-            yield f"`{self.pairs}` pairs cannot train an order head. Set path.order_head to false."
-        if self.preference_weight and self.likelihood == "order" and not self.order_head:
-            yield "preferences have nothing to train. Change path.likelihood, or set path.preference_weight to 0."
-        try:
-            self.teacher.decoding()
-        except InputError as error:
-            yield f"in path.teacher: {error}"
+        yield from at_least(1, self, "limit", "steps", prefix="evaluation.")
+        yield from at_least(0, self, "sources", prefix="evaluation.")
+        if self.scorer not in SCORERS:
+            yield unknown("evaluation.scorer", self.scorer, SCORERS)
 
 
 @dataclass
@@ -178,13 +186,15 @@ class TrainConfig:
     """Fine-tune a masked language model, or optimise its paths."""
 
     stage: Literal["finetune", "path"] = "finetune"
-    """`path` is the second stage: model.name is then a model that was fine-tuned on pairs."""
+    """`path` is the second stage: model.name is then a model from the first."""
     run_dir: str = "runs/default"
     """The run's folder. The same command again resumes it."""
     seed: int = 0
     """Decides data order, masks and dropout."""
     resume: str | None = None
     """A checkpoint to branch from, into a new run folder."""
+    dry_run: bool = False
+    """Show what the run would do, and stop."""
     format_version: int = FORMAT_VERSION
     """The version of the config format."""
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -193,27 +203,34 @@ class TrainConfig:
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     path: PathConfig = field(default_factory=PathConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+
+    @property
+    def decodes(self) -> bool:
+        """Whether the run makes passes other than those of its loss."""
+        return self.stage == "path" or bool(self.evaluation.tasks or self.evaluation.sources)
 
     def problems(self) -> Iterator[str]:
         """Everything wrong with the settings that can be told without opening a file."""
-        data, objective, optimizer = self.data, self.objective, self.optimizer
-        if data.train is None:
-            yield "no training data. Give --data.train FILE."
-        if objective.name not in MASKINGS:
-            yield unknown("objective.name", objective.name, MASKINGS)
-        elif objective.weighting == "elbo" and objective.name != "uniform":
-            yield "objective.weighting `elbo` is a bound only with objective.name `uniform`. Change one of them."
-        yield from at_least(1, data, "global_batch_size", "micro_batch_size", "targets_per_source", prefix="data.")
-        yield from at_least(0, data, "holdout", prefix="data.")
-        yield from at_least(4, data, "max_length", prefix="data.")
-        yield from at_least(0, objective, "planner_weight", "length_weight", "length_smoothing", prefix="objective.")
-        yield from at_least(0, optimizer, "learning_rate", "head_learning_rate", "weight_decay", prefix="optimizer.")
-        yield from at_least(1, optimizer, "schedule_steps", prefix="optimizer.")
-        for name in ("warmup_ratio", "final_ratio"):
-            if not 0 <= getattr(optimizer, name) <= 1:
-                yield f"optimizer.{name} must lie between 0 and 1, not {getattr(optimizer, name)}."
+        for group in (self.model, self.data, self.objective, self.optimizer, self.evaluation):
+            yield from group.problems()
         yield from at_least(1, self.checkpoint, "every_steps", "keep", prefix="checkpoint.")
+        generates = self.evaluation.sources or (self.stage == "path" and self.evaluation.sources is None)
+        metrics = ["masked_loss", "length_loss", "accuracy", *(GENERATION_METRICS if generates else [])]
+        if self.checkpoint.best not in metrics and not ("/" in self.checkpoint.best and self.evaluation.tasks):
+            yield unknown("checkpoint.best", self.checkpoint.best, metrics) + " evaluation.* adds more."
         if self.stage == "path":
             yield from self.path.problems()
+            if self.model.from_scratch is not None:
+                yield "`stage: path` starts from trained weights. Leave out model.from_scratch."
         elif self.path != PathConfig():
             yield "the path.* settings apply only with `stage: path`. Set it, or leave them out."
+
+
+def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat = {}
+    for key, value in settings.items():
+        is_group = isinstance(value, dict) and key != "from_scratch"
+        flat.update(flatten(value, f"{prefix}{key}.") if is_group else {f"{prefix}{key}": value})
+    return flat

@@ -1,6 +1,5 @@
 """A run's folder: what it holds, who may write to it, and where it resumes."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,20 +8,25 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pathmlm.errors import InputError
-from pathmlm.training.checkpoints import DamagedCheckpoint, read_checkpoint
-
-log = logging.getLogger(__name__)
+from pathmlm.model.card import model_card
+from pathmlm.model.checkpoints import network_of, step_files
+from pathmlm.model.storage import save_network
 
 FREE_ON_RESUME = (
-    "checkpoint.",
+    "checkpoint.every_steps",
+    "checkpoint.keep",
+    "data.cache_dir",
     "data.micro_batch_size",
     "data.train",  # the data is compared by its content
+    "data.truncate",  # without it, a row that it would cut is an error
     "data.validation",
+    "dry_run",
+    "evaluation.",
     "format_version",
     "model.activation_checkpointing",
+    "model.compile",
     "optimizer.schedule_steps",
     "path.teacher.cache_dir",
-    "path.validation_sources",
     "resume",
     "run_dir",
 )
@@ -35,8 +39,12 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints, self.model = path / "checkpoints", path / "model"
-        self.config, self.metrics = path / "config.yaml", path / "metrics.csv"
-        if path.exists() and not self.checkpoints.is_dir() and (not path.is_dir() or any(path.iterdir())):
+        self.config, self.metrics, self.best = (
+            path / "config.yaml",
+            path / "metrics.csv",
+            self.checkpoints / "best.ckpt",
+        )
+        if path.exists() and (not path.is_dir() or any(path.iterdir())) and not self.checkpoints.is_dir():
             raise InputError(f"{path} exists and is not a run that can be resumed. Choose another --run_dir.")
 
     @contextmanager
@@ -55,37 +63,26 @@ class RunFolder:
     def checkpoint_at(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:08d}.ckpt"
 
-    def newest_checkpoint(self) -> Path | None:
-        """The newest checkpoint that can be read."""
-        saved = self._saved()
-        for path in reversed(saved):
-            try:
-                read_checkpoint(path)
-            except DamagedCheckpoint as error:
-                log.warning("%s Trying the one before.", error)
-            else:
-                return path
-        if saved:
-            raise InputError(
-                f"no checkpoint in {self.checkpoints} can be read. Restore one, or choose another --run_dir."
-            )
-        return None
+    def progress(self) -> tuple[list[Path], bool]:
+        """Changes whenever a run saves or finishes here."""
+        return step_files(self.checkpoints), self.model.exists()
 
     def prune(self, step: int, keep: int) -> None:
         """Keep the `keep` newest checkpoints up to `step`; any later one is damaged, and must not count."""
-        for path in [path for path in self._saved() if path <= self.checkpoint_at(step)][:-keep]:
+        for path in [path for path in step_files(self.checkpoints) if path <= self.checkpoint_at(step)][:-keep]:
             path.unlink()
+        for scratch in self.checkpoints.glob(".*.partial"):  # left by a kill
+            scratch.unlink()
 
-    def _saved(self) -> list[Path]:
-        return sorted(self.checkpoints.glob(f"step-{'[0-9]' * 8}.ckpt"))
 
-
-def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted keys."""
-    flat = {}
-    for key, value in settings.items():
-        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value})
-    return flat
+def export(checkpoint: dict[str, Any], folder: Path) -> None:
+    """Write a checkpoint's model folder, with its card."""
+    network, settings = network_of(checkpoint), checkpoint["pathmlm"]["settings"]
+    steps = settings["path.steps"] if settings["stage"] == "path" else None
+    card = model_card(
+        network, settings["model.name"], checkpoint["global_step"], checkpoint["pathmlm"]["recipe"], steps
+    )
+    save_network(network, folder, card)
 
 
 def check_same_run(path: Path, saved: dict[str, Any], now: dict[str, Any]) -> None:

@@ -26,6 +26,9 @@ class Pair:
     paths: tuple[Candidate, Candidate]
     """Once ranked, the winner is first."""
     tied: bool = False
+    references: Sequence[str] = ()
+    targets: Sequence[Ids] = ()
+    """The references as tokens."""
 
 
 def searched_pairs(policy: Network, draws: Sequence[Draw], steps: int, noise: float) -> list[Pair]:
@@ -57,7 +60,7 @@ def _run(search: Search, starts: Sequence[tuple[Draw, Ids, int]]) -> list[Candid
     batch = Batch.of([draw.example.source for draw, _, _ in starts], [t for _, t, _ in starts], search.network.device)
     owned = zip(batch.owner.tolist(), starts, strict=True)
     begun = [Start(owner, target, seed_at(draw.seed, side)) for owner, (draw, target, side) in owned]
-    return [paths[0] for paths in search.run(batch.source, search.network(batch.source).cache, begun)[0]]
+    return [paths.finished[0] for paths in search.run(batch.source, search.network(batch.source).cache, begun)]
 
 
 def token_likelihood(network: Network, pairs: Sequence[Pair], along_path: bool) -> Tensor:
@@ -99,11 +102,11 @@ class Decisions:
         final = _padded([self.pairs[i // 2].paths[0].steps[-1].tokens for i in self.owners])
         return (self.filled.target.ids == final).float()
 
-    def support(self, references: Sequence[Sequence[Ids]]) -> Tensor:
+    def support(self) -> Tensor:
         """[rows, width]: how far each pair's references bear out this token among its neighbours."""
         target = self.filled.target
         rows = zip(target.ids.tolist(), target.lengths.tolist(), self.owners, strict=True)
-        shares = [support(tuple(ids[:length]), references[i // 2]) for ids, length, i in rows]
+        shares = [support(tuple(ids[:length]), self.pairs[i // 2].targets) for ids, length, i in rows]
         return pad(shares, torch.float).to(target.ids.device)
 
     def likelihood(self, priority: Tensor, spacing: Tensor, noise: float) -> Tensor:

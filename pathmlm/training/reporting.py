@@ -6,17 +6,19 @@ import math
 import sys
 import time
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from tqdm import tqdm
 
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
+from pathmlm.training.config import flatten
 
 
 class MetricsFile(Logger):
@@ -60,6 +62,12 @@ class MetricsFile(Logger):
         write_text(self.path, text.getvalue())
 
 
+class ResumedTensorBoard(TensorBoardLogger):
+    def rewind(self, step: int) -> None:
+        """Hide the events after `step`. To be called before anything is logged."""
+        self._kwargs["purge_step"] = step + 1
+
+
 class Reporting(Callback):
     """Collects the module's tally after each optimiser step and each validation, logs it and shows it."""
 
@@ -68,6 +76,11 @@ class Reporting(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.step, self.clock = trainer.global_step, time.perf_counter()
+        for logger in trainer.loggers:
+            if isinstance(logger, MetricsFile | ResumedTensorBoard):
+                logger.rewind(self.step)
+            else:
+                logger.log_hyperparams(flatten(asdict(pl_module.config)))
         self.bar = tqdm(
             desc="Training",
             total=trainer.max_steps,
@@ -80,6 +93,7 @@ class Reporting(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if trainer.global_step == self.step:
             return
+        pl_module.tally.add("gradient_norm", pl_module.shards.after_step(), 1)
         metrics, now = pl_module.tally.collect(trainer.strategy), time.perf_counter()
         metrics["tokens_per_second"] = batch.totals.tokens / (now - self.clock)
         self.step, self.clock = trainer.global_step, now

@@ -11,104 +11,154 @@ import torch
 from pathmlm.data.rows import as_json_lines
 from pathmlm.errors import InputError, refuse
 from pathmlm.files import write_text
-from pathmlm.model.storage import fingerprint, load_network, save_network
+from pathmlm.model import lora
+from pathmlm.model.checkpoints import describe, network_of, newest_checkpoint, read_checkpoint
+from pathmlm.model.network import Network
+from pathmlm.model.storage import fingerprint
 from pathmlm.randomness import seed_at
 from pathmlm.training import preparation
-from pathmlm.training.checkpoints import describe, network_of, read_checkpoint
-from pathmlm.training.config import TrainConfig
-from pathmlm.training.datamodule import MaskedData
+from pathmlm.training.config import TrainConfig, flatten
+from pathmlm.training.datamodule import Batching, MaskedData
+from pathmlm.training.evaluating import Evaluating
 from pathmlm.training.finetune import FineTuning
-from pathmlm.training.folder import RunFolder, check_same_run, flatten
-from pathmlm.training.path import Guidance, PathOptimisation
-from pathmlm.training.rewards import find_reward
+from pathmlm.training.folder import RunFolder, check_same_run, export
+from pathmlm.training.path import PathOptimisation
+from pathmlm.training.preview import preview
 from pathmlm.training.saving import Saving
+from pathmlm.training.splits import Splits
+from pathmlm.training.strategies import follow_launcher
 from pathmlm.training.trainer import build_trainer, set_accumulation, set_length, trainer_problems
 
 log = logging.getLogger(__name__)
 
+STOPPED = 75
+"""The exit status after a signal: EX_TEMPFAIL, try again."""
 
-def train(config: TrainConfig, options: dict[str, Any], config_text: str) -> Path | None:
-    """Start or resume a run, and return its model folder on rank zero.
 
-    `options` are the `trainer.*` settings; `config_text` is stored as the run's config.yaml.
+class Run:
+    """Making one checks everything and writes nothing into its folder.
+
+    `options` are the `trainer.*` settings; `recipe` is all settings as YAML.
     """
-    refuse([*config.problems(), *trainer_problems(options)])
-    folder = RunFolder(Path(config.run_dir))
-    trainer = build_trainer(options, folder)
-    if not trainer.is_global_zero:
-        logging.getLogger("pathmlm").setLevel(logging.ERROR)
-    micro_size = set_accumulation(trainer, config.data)
-    splits = preparation.read_splits(config.data)
-    settings = flatten(asdict(config)) | {
-        "trainer.gradient_clip_val": options["gradient_clip_val"],
-        "the training data's hash": splits.fingerprint(),
-    }
-    epoch = preparation.epoch_size(splits, config)
-    set_length(trainer, options, epoch / config.data.global_batch_size)
-    if config.stage == "path":
-        reward = find_reward(config.path.reward)
-        reference = preparation.load_reference(config, splits.kind)
-        settings["the starting model's hash"] = fingerprint(reference)
 
-    start = folder.newest_checkpoint() or (Path(config.resume) if config.resume else None)
-    checkpoint = read_checkpoint(start) if start else None
-    if start and checkpoint:
-        check_same_run(start, checkpoint["pathmlm"]["settings"], settings)
-    if folder.model.exists():
-        return _finished(folder, checkpoint, trainer.max_steps)
-    step = checkpoint["global_step"] if checkpoint else 0
-    if step > trainer.max_steps:
-        raise InputError(f"{start} is at step {step}, past this run's {trainer.max_steps}. Raise trainer.max_steps.")
-    first_length = checkpoint["pathmlm"]["schedule_steps"] if checkpoint else trainer.max_steps
-    schedule_steps = config.optimizer.schedule_steps or first_length
-
-    torch.manual_seed(seed_at("heads", config.seed))
-    network = network_of(checkpoint) if checkpoint else load_network(config.model.name)
-    del checkpoint
-    preparation.set_layout(network, splits.kind, config.model)
-    examples, validation = preparation.tokenise_splits(splits, network.layout, config.data)
-    preparation.set_heads(network, examples, config)
-    preparation.set_training_options(network, config.model)
-    module = FineTuning(network, config, schedule_steps)
-    if config.stage == "path":
-        references = map(preparation.references_by_source, (splits.train, splits.validation), (examples, validation))
-        module = PathOptimisation(network, config, schedule_steps, Guidance(reference, reward, *references))
-
-    with folder.claimed() if trainer.is_global_zero else nullcontext():
-        if trainer.is_global_zero:
-            write_text(folder.config, config_text)
-            if splits.held_out:
-                write_text(folder.path / "holdout.jsonl", as_json_lines(splits.held_out))
-        trainer.loggers[0].rewind(step)  # type: ignore[attr-defined]
-        log.info(
-            "%s %d examples: %d steps of %d (%d devices × %d passes × %d), %s attention, %s.",
-            *(f"Resuming at step {step} on" if start else "Training on", epoch, trainer.max_steps),
-            *(config.data.global_batch_size, trainer.world_size, trainer.accumulate_grad_batches, micro_size),
-            *(network.layout.attention, trainer.precision),
-        )
-        description = describe(network, settings=settings, schedule_steps=schedule_steps, max_steps=trainer.max_steps)
-        saving = Saving(folder, config.checkpoint, description)
-        trainer.callbacks.append(saving)  # type: ignore[attr-defined]
-        if step < trainer.max_steps:
-            if not validation:
-                trainer.limit_val_batches = 0
-            data = MaskedData(config, network.layout, examples, validation, micro_size)
-            trainer.fit(module, datamodule=data, ckpt_path=start, weights_only=True)
-        if saving.interrupted:
-            log.warning("Stopped and saved at step %d. The same command resumes.", trainer.global_step)
-            raise SystemExit(1)
+    def __init__(self, config: TrainConfig, options: dict[str, Any], recipe: str) -> None:
+        refuse([*config.problems(), *trainer_problems(options, config.data)])
+        self.config, self.recipe, self.folder = config, recipe, RunFolder(Path(config.run_dir))
+        self.trainer = trainer = build_trainer(options, self.folder)
+        follow_launcher(trainer)
         if not trainer.is_global_zero:
-            return None
-        save_network(network, folder.model)
-    return folder.model
+            logging.getLogger("pathmlm").setLevel(logging.ERROR)
+        elif self.folder.checkpoints.exists() and not config.dry_run:
+            with self.folder.claimed():  # only to find out now, and not after tokenising
+                pass
+        micro_size = set_accumulation(trainer, config.data)
+        self.splits = Splits(config)
+        kind = preparation.layout_kind(self.splits.corpus.kind, config)
+        self.settings = flatten(asdict(config)) | {
+            "trainer.gradient_clip_val": options["gradient_clip_val"],
+            "the training data's hash": self.splits.fingerprint,
+        }
+        self.reference = preparation.load_reference(config, kind) if config.stage == "path" else None
+        if self.reference:
+            self.settings["the starting model's hash"] = fingerprint(self.reference)
+        self.progress = self.folder.progress()
+        self.checkpoint = self._starting_checkpoint()
+        self.step = self.checkpoint["global_step"] if self.checkpoint else 0
+        self.evaluating = Evaluating(config)
 
-
-def _finished(folder: RunFolder, checkpoint: dict[str, Any] | None, max_steps: int) -> Path:
-    """The same command on a finished run has nothing to do. Any other would overwrite it."""
-    if checkpoint is None or checkpoint["pathmlm"]["max_steps"] != max_steps:
-        raise InputError(
-            f"{folder.path} holds a finished run, which is never overwritten. Choose another --run_dir; to train it "
-            "for more steps there, add --resume with its last checkpoint."
+        torch.manual_seed(seed_at("heads", config.seed))
+        network = (
+            network_of(self.checkpoint, merge=False) if self.checkpoint else preparation.starting_network(config.model)
         )
-    log.info("%s has already finished.", folder.path)
-    return folder.model
+        preparation.set_layout(network, kind, config.model)
+        self.module = self._module(network)
+        self.batching = Batching(config, network.layout, micro_size)
+        self.splits.tokenise(network.layout)
+        self.evaluating.take_sources(self.splits.validation, network.layout)
+        preparation.set_heads(network, self.splits.train, config)
+        set_length(trainer, options, self.splits.epoch_size(), config.data.global_batch_size)
+        if self.step > trainer.max_steps:
+            raise InputError(f"the checkpoint is at step {self.step}, past this run's end. Raise trainer.max_steps.")
+        first_length = self.checkpoint["pathmlm"]["schedule_steps"] if self.checkpoint else trainer.max_steps
+        self.module.schedule_steps = config.optimizer.schedule_steps or first_length
+
+    def train(self) -> Path | None:
+        """Start or resume, and return the model folder on rank zero."""
+        trainer, folder = self.trainer, self.folder
+        if self.config.dry_run:
+            preview(self.module, self.batching, self.splits, trainer, self.plan())
+            return None
+        if folder.model.exists():
+            return self._finished() if trainer.is_global_zero else None
+        with folder.claimed() if trainer.is_global_zero else nullcontext():
+            if trainer.is_global_zero:
+                if folder.progress() != self.progress:
+                    raise InputError(f"another process has just trained in {folder.path}. Run the command again.")
+                write_text(folder.config, self.recipe)
+                if self.splits.held_out:
+                    write_text(folder.path / "holdout.jsonl", as_json_lines(self.splits.held_out))
+            if self.step < trainer.max_steps and not self._fit():
+                log.warning("Stopped and saved at step %d. The same command resumes.", trainer.global_step)
+                # Lightning kills all ranks when one that it started fails.
+                raise SystemExit(STOPPED if trainer.is_global_zero else 0)
+            if not trainer.is_global_zero:
+                return None
+            export(self.checkpoint or read_checkpoint(folder.checkpoint_at(trainer.global_step)), folder.model)
+        return folder.model
+
+    def plan(self) -> str:
+        trainer, size = self.trainer, self.splits.epoch_size()
+        packed = self.config.data.pack and self.splits.corpus.kind == "text"
+        data = "a stream" if size is None else f"{size} {'packed sequences' if packed else 'examples'}"
+        return (
+            f"{f'Resuming at step {self.step}' if self.step else 'Training'} on {data}: {trainer.max_steps} steps of "
+            f"{self.config.data.global_batch_size} ({trainer.world_size} devices × {trainer.accumulate_grad_batches} "
+            f"passes × {self.batching.micro_size}), {self.batching.layout.attention} attention, {trainer.precision}."
+        )
+
+    def _starting_checkpoint(self) -> dict[str, Any] | None:
+        start = newest_checkpoint(self.folder.checkpoints)
+        if not start and self.config.resume:
+            start = Path(self.config.resume), read_checkpoint(Path(self.config.resume))
+        if not start:
+            return None
+        check_same_run(start[0], start[1]["pathmlm"]["settings"], self.settings)
+        return start[1]
+
+    def _module(self, network: Network) -> FineTuning:
+        if self.config.model.lora and not self.checkpoint:
+            lora.add_adapters(network.backbone, **self.config.model.lora)
+        preparation.set_training_options(network, self.config.model)
+        if self.reference:
+            return PathOptimisation(network, self.config, self.reference)
+        return FineTuning(network, self.config)
+
+    def _fit(self) -> bool:
+        """Whether it ran to the end."""
+        trainer, config = self.trainer, self.config
+        log.info("%s", self.plan())
+        facts = {"settings": self.settings, "recipe": self.recipe, "lora": config.model.lora}
+        facts |= {"schedule_steps": self.module.schedule_steps, "max_steps": trainer.max_steps}
+        saving = Saving(self.folder, config, describe(self.module.network, **facts), self.checkpoint)
+        trainer.callbacks += [self.evaluating, saving]  # type: ignore[attr-defined]
+        if self.splits.validation is None:
+            trainer.limit_val_batches = 0
+        start = self.checkpoint and {name: self.checkpoint[name] for name in ("global_step", "position")}
+
+        def items() -> Any:
+            teaching = self.reference and (self.reference.to(trainer.strategy.root_device), trainer)
+            return self.splits.items(start, teaching)
+
+        self.checkpoint = None  # frees its file
+        trainer.fit(self.module, datamodule=MaskedData(self.batching, items, self.splits.validation))
+        return not saving.interrupted
+
+    def _finished(self) -> Path:
+        """The same command on a finished run has nothing to do. Any other would overwrite it."""
+        if self.checkpoint is None or self.checkpoint["pathmlm"]["max_steps"] != self.trainer.max_steps:
+            raise InputError(
+                f"{self.folder.path} holds a finished run, which is never overwritten. Choose another --run_dir; to "
+                "train it for more steps there, add --resume with its last checkpoint."
+            )
+        log.info("%s has already finished.", self.folder.path)
+        return self.folder.model

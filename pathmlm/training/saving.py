@@ -1,51 +1,70 @@
-"""When checkpoints are written: at intervals, at the end, and on a signal."""
+"""Checkpoints: written at intervals, at a new best, at the end and on a signal, and restored at the start."""
 
+import logging
 import signal
 import threading
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from pathmlm.files import atomic
-from pathmlm.training.config import CheckpointConfig
+from pathmlm.errors import InputError
+from pathmlm.model.checkpoints import DamagedCheckpoint, read_checkpoint, write_checkpoint
+from pathmlm.training.config import TrainConfig
+from pathmlm.training.finetune import FineTuning
 from pathmlm.training.folder import RunFolder
+from pathmlm.training.strategies import shards_of
 
+log = logging.getLogger(__name__)
 
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Streams to a scratch file beside the checkpoint, where Lightning would first copy it all in memory."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic(Path(path)) as scratch, scratch.open("wb") as file:
-            torch.save(checkpoint, file)
+SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
 
 
 class Saving(Callback):
-    """Saves a step once it is wholly done, its validation included. On a signal, saves at the step's end and stops."""
+    """Saves a step once it is wholly done, its validation included. On a signal, saves at the step's end and stops.
 
-    def __init__(self, folder: RunFolder, config: CheckpointConfig, description: dict[str, Any]) -> None:
-        self.folder, self.config, self.description = folder, config, description
-        self.signalled = False
+    Lightning's own checkpoints would tie a run to its strategy, its devices and its batch layout.
+    """
+
+    def __init__(
+        self, folder: RunFolder, config: TrainConfig, description: dict[str, Any], start: dict[str, Any] | None
+    ) -> None:
+        self.folder, self.config, self.description, self.start = folder, config, description, start
+        self.saved = self.seen = start["global_step"] if start else 0
+        self.position = start["position"] if start else None
+        self.signalled = self.improved = False
         self.interrupted = False
         """Whether all ranks have agreed to stop for a signal."""
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self.saved = self.seen = trainer.global_step
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        loop = trainer.fit_loop.epoch_loop
+        loop.automatic_optimization.optim_progress.optimizer.step.total.completed = self.saved
         # Lightning times validation by this count of micro-batches, which depends on the hardware.
-        trainer.fit_loop.epoch_loop.batch_progress.total.ready = trainer.global_step * trainer.accumulate_grad_batches
+        loop.batch_progress.total.ready = self.saved * trainer.accumulate_grad_batches
+        self.best = trainer.strategy.broadcast(self._best_so_far() if trainer.is_global_zero else None)
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.shards = shards_of(trainer)
+        if start := self.start:
+            parameters = dict(pl_module.network.named_parameters())
+            pl_module.shards.set_moments({parameters[name]: values for name, values in start["optimizer"].items()})
+            if start["loss_scale"]:
+                pl_module.shards.set_loss_scale(start["loss_scale"])
+            for callback in trainer.callbacks:  # type: ignore[attr-defined]
+                if state := start["callbacks"].get(callback.state_key):
+                    callback.load_state_dict(state)
+            self.start = None
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
+            for number in SIGNALS:
                 signal.signal(number, self._note_signal)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        if trainer.global_step % self.config.every_steps == 0:
-            self._save(trainer)
+        self._save(trainer, pl_module, trainer.global_step % self.config.checkpoint.every_steps == 0)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if trainer.global_step != self.seen:
-            self.seen = trainer.global_step
+            self.seen, self.position = trainer.global_step, batch.after and asdict(batch.after)
             if trainer.global_step == trainer.max_steps:
                 trainer.val_check_batch = 1  # the last step is always validated
             elif trainer.strategy.reduce_boolean_decision(self.signalled, all=False):
@@ -53,25 +72,68 @@ class Saving(Callback):
                 if trainer.global_step * trainer.accumulate_grad_batches % (trainer.val_check_batch or 1):
                     trainer.limit_val_batches = 0  # Lightning would add a validation that an unbroken run lacks
 
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        name = self.config.checkpoint.best
+        if (value := trainer.callback_metrics.get(f"validation/{name}")) is None:
+            log.warning("checkpoint.best names %s, which validation does not report. No best is kept.", name)
+            return
+        worth = float(-value if name.endswith(("loss", "perplexity")) else value)
+        if worth > self.best:
+            self.best, self.improved = worth, True
+
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._save(trainer)
+        self._save(trainer, pl_module, True)
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["pathmlm"] = self.description
-        # The step alone gives the place in the data. Lightning's own counters would tie it to the batch layout.
-        del checkpoint["loops"]
-        checkpoint["epoch"] = 0
+    def _save(self, trainer: Trainer, module: FineTuning, due: bool) -> None:
+        step = trainer.global_step
+        due = due and step != self.saved
+        if not due and not self.improved:
+            return
+        checkpoint, failure = self._collect(trainer, module), None
+        if trainer.is_global_zero:
+            try:
+                if self.improved:  # first: after a crash between the two, this step is made again
+                    write_checkpoint(checkpoint, self.folder.best)
+                if due:
+                    write_checkpoint(checkpoint, self.folder.checkpoint_at(step))
+                    self.folder.prune(step, self.config.checkpoint.keep)
+            except InputError as error:
+                failure = str(error)
+        if failure := trainer.strategy.broadcast(failure):
+            raise InputError(failure)
+        self.saved, self.improved = step if due else self.saved, False
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        progress = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress
-        progress.optimizer.step.total.completed = checkpoint["global_step"]
+    def _collect(self, trainer: Trainer, module: FineTuning) -> dict[str, Any]:
+        """All ranks gather one tensor at a time, and rank zero keeps it in host memory."""
 
-    def _save(self, trainer: Trainer) -> None:
-        if trainer.global_step != self.saved:
-            self.saved = trainer.global_step
-            trainer.save_checkpoint(self.folder.checkpoint_at(self.saved), weights_only=False)
-            if trainer.is_global_zero:
-                self.folder.prune(self.saved, self.config.keep)
+        def kept(tensor: torch.Tensor) -> torch.Tensor:
+            tensor = tensor.cpu() if trainer.is_global_zero else torch.empty(0)
+            is_view = tensor.untyped_storage().nbytes() > tensor.nbytes  # torch would save all that it is a view of
+            return tensor.clone() if is_view else tensor
+
+        named = module.network.state_dict(keep_vars=True)
+        weights = {weight: kept(module.shards.weight(weight)) for weight in dict.fromkeys(named.values())}  # tied: once
+        trained = [(name, weight) for name, weight in module.network.named_parameters() if weight.requires_grad]
+        moments = ((name, module.shards.moments(weight)) for name, weight in trained)
+        return {
+            "pathmlm": self.description,
+            "global_step": trainer.global_step,
+            "state_dict": {name: weights[weight] for name, weight in named.items()},
+            "optimizer": {name: {k: kept(v) for k, v in values.items()} for name, values in moments if values},
+            "loss_scale": module.shards.loss_scale(),
+            "position": self.position,
+            "best": self.best,
+            "callbacks": {c.state_key: state for c in trainer.callbacks if (state := c.state_dict())},  # type: ignore[attr-defined]
+        }
+
+    def _best_so_far(self) -> float:
+        try:
+            return read_checkpoint(self.folder.best)["best"] if self.folder.best.exists() else -torch.inf
+        except DamagedCheckpoint as error:
+            log.warning("%s The next validation replaces it.", error)
+            return -torch.inf
 
     def _note_signal(self, number: int, frame: Any) -> None:
         if self.signalled and number == signal.SIGINT:

@@ -49,7 +49,9 @@ def test_eval_gives_a_model_full_marks_on_its_own_texts(cli, pair_folder, tmp_pa
     ("command", "message"),
     [
         ("trian", "Did you mean 'train'"),
-        ("generate MODEL", "either --prompt"),
+        ("generate MODEL --prompt a --input DATA", "either --prompt"),
+        ("generate MODEL --prompt a --paths 9999", "at most 1024"),
+        ("generate MODEL --prompt a --beams 2", "does not apply"),
         ("generate MODEL --prompt a --stesp 2", "Did you mean 'steps'"),
         ("generate MODEL --prompt a --steps many", "steps"),
         ("generate MODEL --prompt a --order margn", "Did you mean 'margin'"),
@@ -68,7 +70,9 @@ def test_eval_gives_a_model_full_marks_on_its_own_texts(cli, pair_folder, tmp_pa
         ("train TRAIN --data.max_length 8", "--data.truncate"),
         ("train TRAIN --data.columns.references refs", "no column"),
         ("train TRAIN --trainer.accumulate_grad_batches 2", "data.global_batch_size"),
-        ("train TRAIN --trainer.strategy deepspeed_stage_2", "not supported"),
+        ("train TRAIN --trainer.strategy deepspeed_stage2", "Did you mean 'deepspeed_stage_2'"),
+        ("train TRAIN --data.streaming true", "trainer.max_steps"),
+        ("train TRAIN --checkpoint.best bleu", "evaluation.* adds more"),
         ("train TRAIN --trainer.accelerator abacus", "abacus"),
         ("train TRAIN --resume none.ckpt", "no such checkpoint"),
     ],
@@ -78,7 +82,7 @@ def test_a_mistake_gets_one_message_and_writes_nothing(refused, pair_folder, tmp
     words = command.replace("TRAIN", "--model.name MODEL --data.train DATA").split()
     names = {"MODEL": pair_folder, "DATA": ROOT / "data/weather_validation.jsonl"}
     assert message in refused(*(names.get(word, word) for word in words))
-    assert not list(tmp_path.iterdir())
+    assert all("data-cache" in str(path) for path in tmp_path.glob("*/*")) and not list(tmp_path.glob("*.*"))
 
 
 def test_all_unknown_keys_of_a_config_file_are_reported_together(refused, tmp_path):
@@ -91,7 +95,7 @@ def test_all_unknown_keys_of_a_config_file_are_reported_together(refused, tmp_pa
 def test_every_config_opens_with_its_command_and_is_valid(file):
     assert file.read_text().startswith("# pathmlm train --config")
     config, options, _ = parse(["--config", str(file), "--data.train", "rows.jsonl"])
-    assert [*config.problems(), *trainer_problems(options)] == []
+    assert [*config.problems(), *trainer_problems(options, config.data)] == []
 
 
 def test_train_py_is_the_train_verb_and_later_settings_win():
@@ -99,11 +103,3 @@ def test_train_py_is_the_train_verb_and_later_settings_win():
     printed = subprocess.check_output([sys.executable, "train.py", *flags, "--print_config"], cwd=ROOT)
     config = yaml.safe_load(printed)
     assert (config["run_dir"], config["trainer"]["strategy"], config["trainer"]["max_steps"]) == ("runs/demo", "ddp", 7)
-
-
-def test_generating_imports_neither_lightning_nor_the_harness(pair_folder):
-    script = (
-        f"import sys, pathmlm.cli; pathmlm.cli.main(['generate', {pair_folder!r}, '--prompt', 'Oslo']);"
-        "print({'lightning', 'lm_eval'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "set()"

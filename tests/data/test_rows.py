@@ -4,13 +4,15 @@ import datasets
 import pytest
 
 from pathmlm import InputError
-from pathmlm.data.examples import tokenise
-from pathmlm.data.rows import Columns, Row, hold_out, read_references, read_rows, without_empty
+from pathmlm.data.columns import Columns
+from pathmlm.data.examples import Tokenising
+from pathmlm.data.rows import Corpus, Row, held_out_keys, read_references, without_empty
+from pathmlm.errors import RowCount
 from tests.tiny import write_rows
 
 
 def read(path, **columns):
-    return [(row.source, row.targets) for row in read_rows(str(path), Columns(**columns), "data.columns")]
+    return [(row.source, row.targets) for row in Corpus(str(path), Columns(**columns), "data.columns", "train").rows()]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def test_a_mapped_source_that_is_missing_does_not_turn_pairs_into_plain_text(tmp
 
 
 def test_a_hub_set_is_named_with_configuration_and_split(monkeypatch):
-    def load_dataset(path, name, split):
+    def load_dataset(path, name, split, streaming):
         return datasets.Dataset.from_list([{"source": f"{path} {name}", "target": split}])
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
@@ -54,10 +56,19 @@ def test_a_hub_set_is_named_with_configuration_and_split(monkeypatch):
         ("a.jsonl", b'{"source": "x", "target": "y"}\n{"source": ', "row 2: not JSON"),
         ("a.jsonl", b'{"source": "x", "target": "y"}\n{"text": "z"}', "row 2 has no column 'source'"),
         ("a.jsonl", b'{"source": "x", "answer": "y"}', "no column 'target'; it has: source, answer.*columns.target"),
-        ("a.jsonl", b'{"source": "x", "target": null}', "row 1: 'target' holds null"),
+        ("a.jsonl", b'{"source": "x", "target": true}', "row 1: 'target' holds true"),
+        ("a.jsonl", b'{"source": "x", "target": "\\ud800"}', "row 1 has half of a surrogate"),
+        ("a.jsonl", b'{"instruction": "x", "input": "y", "output": "z"}', "several columns.*instruction, input"),
+        ("a.json", b'[{"source": "x",\n"target": }]', "line 2: not JSON"),
+        ("a.csv", b'source,target\nx,y\n"open,z\nmore,w\n', "row 3: unexpected end"),
+        ("a.csv", b"source,target,source\nx,y,z\n", "two columns are named 'source'"),
+        ("a.csv", b"source,target\nx,y\nsource,target\n", "row 3 repeats the header"),
+        ("a.csv", b"source,references\nx,\"['a', 'b']\"\n", "row 2: write the list .* as JSON"),
+        ("a.txt", "one".encode("utf-16-le"), "row 1 has a zero byte"),
+        ("a.parquet", b"PAR1", "cannot be read"),
         ("a.jsonl", b"[1]", "row 1: expected an object"),
         ("a.jsonl", b"", "no rows"),
-        ("a.jsonl", b"\xff\xfe{", "UTF-8"),
+        ("a.jsonl", b'{"text": "\xc3\xa9"}\n{"text": "\xe9"}', "row 2 is not UTF-8"),
         ("a.jsonl.gz", b"plain", "cannot be read"),
         ("a.csv", b"source,target\nx,y,z\n", "row 2: more cells"),
         ("a.xlsx", b"", "ends in .jsonl"),
@@ -69,10 +80,37 @@ def test_bad_files_are_named_with_their_row(tmp_path, name, content, message):
         read(tmp_path / name)
 
 
-def test_empty_texts_are_left_out_and_counted(caplog):
-    rows = [Row(1, "a", ("b",)), Row(2, " ", ("b",)), Row(3, "c", ("", "d"))]
-    assert without_empty(rows, "f") == [rows[0], Row(3, "c", ("d",))]
-    assert "2 of 3 rows (row 2, 3)" in caplog.text
+def test_empty_texts_are_left_out_and_counted():
+    rows, empty = [Row(1, "a", ("b",)), Row(2, " ", ("b",)), Row(3, "c", ("", "d"))], RowCount()
+    assert list(without_empty(rows, empty)) == [rows[0], Row(3, "c", ("d",))]
+    assert str(empty) == "2 of 3 rows (row 2, 3)"
+
+
+def test_usual_names_templates_and_conversations(tmp_path):
+    def one(row, **columns):
+        return read(write_rows(tmp_path / "a.jsonl", [row]), **columns)
+
+    for source, target in (("prompt", "completion"), ("Input", "OUTPUT"), (" instruction ", "Response")):
+        assert one({source: "x", target: "y"}) == [("x", ("y",))]
+    assert one({"instruction": "x", "input": "y", "output": "z"}, source="{instruction}: {input}") == [("x: y", ("z",))]
+    assert one({"text": "x", "source": "web"}, source="") == [(None, ("x",))]
+    turns = [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)]
+    assert one({"messages": turns}) == [("User: a", ("b",)), ("User: a\nAssistant: b\nUser: c", ("d",))]
+
+
+def test_a_folder_or_pattern_is_read_as_shards_but_never_mixes_splits(tmp_path):
+    for name in "ba":
+        write_rows(tmp_path / f"{name}.jsonl", [{"text": name}])
+    assert read(tmp_path) == read(tmp_path / "*.jsonl") == [(None, ("a",)), (None, ("b",))]
+    write_rows(tmp_path / "test.jsonl", [{"text": "c"}])
+    with pytest.raises(InputError, match="several splits"):
+        read(tmp_path)
+
+
+def test_a_row_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("short\n" + "a" * (2**24 + 1))
+    with pytest.raises(InputError, match="row 2 is over 16777216 characters"):
+        read(tmp_path / "a.txt")
 
 
 def test_references_of_one_source_are_gathered(tmp_path):
@@ -83,20 +121,20 @@ def test_references_of_one_source_are_gathered(tmp_path):
     ]
 
 
-def test_held_out_sources_take_all_their_rows_whatever_the_file_order():
+def test_held_out_sources_are_the_same_whatever_the_file_order():
     rows = [Row(i, f"source {i % 20}", (str(i),)) for i in range(60)]
-    train, held = hold_out(rows, 5)
-    assert (len(train), len(held)) == (45, 15)
-    assert not {row.source for row in train} & {row.source for row in held}
-    assert hold_out(rows[::-1], 5)[1] == held[::-1]
+    assert len(held_out_keys(rows, 5)) == 5
+    assert held_out_keys(rows[::-1], 5) == held_out_keys(rows, 5) < held_out_keys(rows, 6)
+    with pytest.raises(InputError, match="only 20 different"):
+        held_out_keys(rows, 20)
 
 
-def test_long_rows_are_refused_or_cut(network, caplog):
+def test_long_rows_are_refused_or_cut(network):
     layout = network.layout
     rows = [Row(1, "oslo", ("sun",)), Row(2, "rain " * 30, ("sun",)), Row(3, "oslo", ("sun " * 30,))]
     with pytest.raises(InputError, match=r"2 of 3 rows \(row 2, 3\) are over 16 tokens.*--data.truncate"):
-        tokenise(rows, layout, "f", 16, truncate=False)
-    examples = tokenise(rows, layout, "f", 16, truncate=True)
-    assert [(len(source), len(target)) for source, target in examples] == [(3, 2), (8, 2), (3, 13)]
-    assert [target[-1] == layout.sep_id for _, target in examples] == [True, True, False]
-    assert "2 of 3 rows" in caplog.text
+        Tokenising(layout, 16, truncate=False, pack=True).store(rows, "f")
+    store = Tokenising(layout, 16, truncate=True, pack=True).store(rows, "f")
+    assert [(len(source), len(target)) for source, target in store.examples()] == [(3, 2), (8, 2), (3, 13)]
+    assert [target[-1] == layout.sep_id for _, target in store.examples()] == [True, True, False]
+    assert "2 of 3 rows" in store.facts["notes"][0]

@@ -1,5 +1,5 @@
 from functools import cache
-from itertools import permutations
+from itertools import permutations, product
 from statistics import fmean
 
 import pytest
@@ -9,15 +9,16 @@ from pathmlm.decoding import probing, scoring
 from pathmlm.decoding.scorers import SCORERS
 from pathmlm.decoding.settings import Scoring
 from pathmlm.model.storage import load_network
-from tests.tiny import Plain, as_pair_model
+from pathmlm.model.workers import here
+from tests.tiny import Plain, as_pair_model, as_suffix_model
 
 OPTIONS = [" rain", " sun in Rome", " wind on"]
 
 
-@pytest.fixture(params=[("bert", "text"), ("roberta", "text"), ("bert", "pair"), ("roberta", "pair")], ids=str)
+@pytest.fixture(params=list(product(["bert", "roberta"], ["text", "pair", "suffix"])), ids=str)
 def any_network(request, tiny):
     architecture, kind = request.param
-    return (as_pair_model if kind == "pair" else load_network)(tiny(architecture))
+    return {"pair": as_pair_model, "text": load_network, "suffix": as_suffix_model}[kind](tiny(architecture))
 
 
 def plain_scores(network, context, option):
@@ -26,6 +27,8 @@ def plain_scores(network, context, option):
     tail = []
     if network.layout.kind == "text":
         source, gold, tail = source[:-1], gold[:-1], [tokenizer.mask_token_id] * 2 + [tokenizer.sep_token_id]
+    if network.layout.kind == "suffix":
+        source, gold = source[:-1], gold[:-1]
     n = len(gold)
 
     @cache
@@ -68,16 +71,18 @@ def test_scores_do_not_depend_on_batching_or_neighbours(any_network, scorer, mon
     settings = Scoring(scorer, orders=2, draws=4)
     pairs = [(context, option) for context in ("Oslo", "It will be rainy, expect") for option in OPTIONS]
     texts, _ = scoring.prepare(any_network.layout, pairs, settings)
-    together = [score.logp for score in scoring.score(any_network, texts, settings)]
+    together = [score.logp for score in scoring.score(texts, settings, here(any_network))]
     monkeypatch.setattr(probing, "TOKENS_AT_ONCE", 1)
-    assert together == pytest.approx([next(scoring.score(any_network, [t], settings)).logp for t in texts], abs=5e-4)
+    assert together == pytest.approx(
+        [next(scoring.score([t], settings, here(any_network))).logp for t in texts], abs=5e-4
+    )
 
 
 def test_greedy_tells_whether_every_token_ranks_first(tiny):
     network = load_network(tiny("bert"))
     network.backbone.get_output_embeddings().bias.data[network.layout.encode(["rain"])[0][0]] = 50
     texts, _ = scoring.prepare(network.layout, [("Oslo", " rain rain"), ("Oslo", " sun rain")], Scoring())
-    assert [score.greedy for score in scoring.score(network, texts, Scoring())] == [True, False]
+    assert [score.greedy for score in scoring.score(texts, Scoring(), here(network))] == [True, False]
 
 
 def test_a_long_context_is_refused_or_loses_its_left_end(tiny):

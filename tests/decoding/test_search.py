@@ -3,10 +3,13 @@ from itertools import combinations
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pathmlm import InputError, PathMLM
-from pathmlm.decoding.generation import decode, jobs_for
+from pathmlm.decoding.generation import seeded
 from pathmlm.decoding.orders import ORDERS
+from pathmlm.decoding.parallel import Job, search_jobs
 from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding
 from pathmlm.decoding.similarity import bleu
@@ -65,7 +68,9 @@ class PlainDecoder:
 
 def outcomes(network, **options):
     settings = Decoding(**options)
-    return list(decode(Search(network, settings), jobs_for(network, SOURCES, settings)))
+    target = settings.length and network.layout.blank(settings.length)
+    jobs = seeded((Job(source, target) for source in network.layout.sources(SOURCES)), settings)
+    return search_jobs(Search(network, settings), list(jobs))
 
 
 @pytest.mark.parametrize("proposals", ["swap", "exact"])
@@ -216,10 +221,10 @@ def test_a_long_source_is_refused_or_cut_with_a_count(network, caplog):
     assert "1 of 2 rows" in caplog.text
 
 
-def test_an_untouched_model_needs_a_length_and_then_continues_the_prompt(tiny):
+def test_an_untouched_model_given_a_length_continues_the_prompt_in_parallel(tiny):
     network = load_network(tiny("bert"))
     with pytest.raises(InputError, match="--length"):
-        PathMLM(network).generate("Oslo")
+        PathMLM(network).generate("Oslo", method="parallel")
     layout = network.layout
     logp = Plain(network).logp(layout.tokenizer("Oslo").input_ids[:-1], [layout.mask_id] * 3 + [layout.sep_id])[:3]
     logp[:, layout.special_ids] = -torch.inf
@@ -255,6 +260,26 @@ def test_a_new_order_head_is_the_confidence_order_and_with_its_spacing_the_space
 
 def test_the_order_head_can_take_back_a_token_that_confidence_would_keep(tiny, monkeypatch):
     network = as_pair_model(tiny("bert"))
-    monkeypatch.setattr(network.add_head("order"), "forward", lambda filled, embeddings: -100.0 * ~filled.fresh)
+    monkeypatch.setattr(
+        network.add_head("order"), "forward", lambda filled, embeddings: (-100.0 * ~filled.fresh, torch.zeros(2))
+    )
     first, second = PathMLM(network).generate("Oslo", length=9, steps=3)[0].path
     assert set(second) == set(range(9)) - set(first)
+
+
+@given(
+    length=st.integers(1, 14),
+    steps=st.integers(1, 9),
+    paths=st.integers(1, 4),
+    order=st.sampled_from(sorted(set(ORDERS) - {"learned"})),
+    source=st.text(max_size=12),
+)
+def test_any_search_follows_its_schedule_and_accounts_for_every_pass(network, length, steps, paths, order, source):
+    (result,) = PathMLM(network).generate(source, length=length, steps=steps, paths=paths, order=order, truncate=True)
+    steps = min(steps, length)
+    assert [len(remasked) for remasked in result.path] == [length * (steps - t) // steps for t in range(1, steps)]
+    assert steps <= result.passes <= 1 + paths * (steps - 1)
+    assert "[MASK]" not in result._trails[0].frames[-1].tokens and -math.inf < result.score <= 0
+    states = {trail.frames[:t] for trail in result._trails for t in range(1, len(trail.frames) + 1)}
+    assert len(states) == result.passes
+    assert all(trail.finished == (len(trail.frames) == steps) for trail in result._trails)

@@ -3,10 +3,17 @@ from pathlib import Path
 
 import lm_eval.tasks
 import pytest
+import torch
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+from transformers import GPT2Config, GPT2LMHeadModel
 
 import pathmlm
+from pathmlm.decoding import scoring
 from pathmlm.evaluation import tasks
-from tests.tiny import ROWS, write_rows
+from pathmlm.evaluation.harness import HarnessModel
+from tests.tiny import ROWS, tokenizer_for, write_rows
+from tests.training.runs import Runs
 
 CHOICES = ["rain", "sun in Rome", "wind", "clouds on Monday"]
 
@@ -15,12 +22,12 @@ CHOICES = ["rain", "sun in Rome", "wind", "clouds on Monday"]
 def manager():
     """Indexing the harness's thousands of task files takes seconds, so only a few folders are read, once."""
     root = Path(lm_eval.tasks.__file__).parent
-    return lm_eval.tasks.TaskManager(include_path=[root / "arc", root / "wikitext"], include_defaults=False)
+    return lm_eval.tasks.TaskManager(include_path=[root / "arc"], include_defaults=False)
 
 
 @pytest.fixture(autouse=True)
 def few_tasks(manager, monkeypatch):
-    monkeypatch.setattr(tasks, "TaskManager", lambda: manager)
+    monkeypatch.setattr(tasks, "TaskManager", lambda **_: manager)
 
 
 def write_arc(folder, split, questions, answers):
@@ -46,10 +53,10 @@ def test_accuracy_is_that_of_scoring_the_harness_prompt(cli, tiny, tmp_path, sco
     assert "0.7500" in table
 
 
-def test_shots_come_from_the_training_split_and_cut_contexts_are_counted(cli, refused, tiny, tmp_path):
+def test_shots_come_from_the_training_split_and_cut_contexts_are_counted(cli, tiny, tmp_path):
     write_arc(tmp_path, "test", ["Oslo", "Rome"], [0, 1])
     command = "eval", tiny("bert"), "--tasks", "arc_easy", "--data_dir", tmp_path, "--shots", 2
-    assert "train.jsonl" in refused(*command)
+    cli(*command[:-1], 1)  # with no training split, from the other question
     write_arc(tmp_path, "train", ["rain " * 30, "sun " * 30], [0, 1])
     cli(*command, "--output", tmp_path / "out.json")
     report = json.loads((tmp_path / "out.json").read_text())
@@ -57,8 +64,8 @@ def test_shots_come_from_the_training_split_and_cut_contexts_are_counted(cli, re
 
 
 def test_mistakes_are_found_before_the_model_is_opened(refused, tmp_path):
-    def message(task):
-        return refused("eval", "./no-model", "--tasks", task, "--data_dir", tmp_path)
+    def message(task, *flags):
+        return refused("eval", "./no-model", "--tasks", task, "--data_dir", tmp_path, *flags)
 
     assert "Did you mean 'arc_easy'" in message("arc_esy")
     assert "arc_easy/test.jsonl" in message("arc_easy")
@@ -66,6 +73,135 @@ def test_mistakes_are_found_before_the_model_is_opened(refused, tmp_path):
     (tmp_path / "arc_easy").mkdir()
     write_rows(tmp_path / "arc_easy/test.jsonl", [{"text": "x"}])
     assert "columns" in message("arc_easy")
-    (tmp_path / "wikitext").mkdir()
-    write_rows(tmp_path / "wikitext/test.jsonl", [{"page": "x"}])
-    assert "loglikelihood_rolling" in message("wikitext")
+    write_arc(tmp_path, "test", ["Oslo"], [0])
+    assert "only with tasks that generate" in message("arc_easy", "--steps", 2)
+
+
+def report_of(cli, tmp_path, *command):
+    cli("eval", *command, "--output", tmp_path / "out.json", "--overwrite")
+    return json.loads((tmp_path / "out.json").read_text())
+
+
+def test_ties_do_not_favour_the_first_option(cli, tiny, tmp_path):
+    rows = [
+        {"question": f"Oslo {i}", "choices": ["☂", "☀", "☂", "☁"], "answer": "A"} for i in range(120)
+    ]  # all unknown
+    results = report_of(cli, tmp_path, tiny("bert"), "--input", write_rows(tmp_path / "q.jsonl", rows))["results"]
+    assert [results["questions"][f"{m},none"] for m in ("acc", "acc_norm")] == pytest.approx([0.25, 0.25], abs=0.1)
+
+
+def test_an_interrupted_evaluation_continues_where_it_stopped(cli, tiny, tmp_path, monkeypatch):
+    write_arc(tmp_path, "test", [row["source"] for row in ROWS[:6]], [0, 1, 2, 3, 0, 1])
+    command = tiny("bert"), "--tasks", "arc_easy", "--data_dir", tmp_path, "--batch_size", 4
+    whole, score, batches = report_of(cli, tmp_path, *command), scoring._score_batch, []
+
+    def interrupted(*arguments):
+        batches.append(1)
+        if len(batches) in (3, 6):
+            raise KeyboardInterrupt
+        return score(*arguments)
+
+    monkeypatch.setattr(scoring, "_score_batch", interrupted)
+    for flags in ((), ("--scorer", "elbo")):  # the scores of another scorer must not be taken
+        with pytest.raises(SystemExit):
+            report_of(cli, tmp_path, *command, *flags)
+    with (tmp_path / "out.json.journal").open("a") as journal:
+        journal.write("[12, [-3.")
+    assert report_of(cli, tmp_path, *command)["samples"] == whole["samples"]
+    assert len(batches) == 6 + 4 and not (tmp_path / "out.json.journal").exists()
+
+
+def test_a_file_of_choices_takes_texts_letters_or_numbers_and_examples(cli, refused, tiny, tmp_path):
+    def file(name, answers, key="question", choices=CHOICES):
+        rows = [{key: f"Oslo {i}", "choices": choices, "answer": answer} for i, answer in enumerate(answers)]
+        return write_rows(tmp_path / name, rows)
+
+    def scores(*flags):
+        (sample, *_), lm = (
+            report_of(cli, tmp_path, tiny("bert"), *flags)["samples"]["questions"],
+            pathmlm.load(tiny("bert")),
+        )
+        assert sample["target"] == 2
+        return pytest.approx([logp for logp, _ in sample["filtered_resps"]], abs=1e-4), lm
+
+    options = [f" {choice}" for choice in CHOICES]
+    for answers in (["wind", "rain"], ["C", "a"], [2, 0]):
+        found, lm = scores("--input", file("q.jsonl", answers))
+        assert found == lm.score("Question: Oslo 0\nAnswer:", options)
+    assert scores("--input", file("q.jsonl", [2], "story"))[0] == lm.score("Oslo 0", options)
+    found, _ = scores(
+        "--input", file("q.jsonl", [2], "story"), "--examples", file("e.jsonl", [0], "story"), "--shots", 1
+    )
+    assert found == lm.score("Oslo 0 rain\n\nOslo 0", options)
+    assert "row 2: the answer '4'" in refused("eval", tiny("bert"), "--input", file("q.jsonl", [1, 4]))
+    assert "could be" in refused("eval", tiny("bert"), "--input", file("q.jsonl", [1], choices=["1", "2"]))
+
+
+def test_short_answers_are_scored_by_exact_match_and_f1(cli, tiny, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        HarnessModel, "_generate", lambda _, prompts, wanted: asked.extend(prompts) or ["The rain.", "sun in Oslo"]
+    )
+    rows = [
+        {"context": "It rains.", "question": "What?", "answers": {"text": answers}}
+        for answers in (["x", "rain"], ["sun"])
+    ]
+    results = report_of(cli, tmp_path, tiny("bert"), "--input", write_rows(tmp_path / "q.jsonl", rows))["results"]
+    assert (results["questions"]["exact_match,none"], results["questions"]["f1,none"]) == (0.5, 0.75)
+    assert asked[0] == "It rains.\nQuestion: What?\nAnswer:"
+
+
+def test_the_harness_model_generates_and_scores_whole_texts(tiny, manager, tmp_path):
+    lm, text = pathmlm.load(tiny("bert")), "sun in Rome " * 25
+    model = lm.harness(trailing_masks=1)
+    written = lm.generate("Oslo", max_tokens=6, trailing_masks=1)[0].text
+    stop = written.split()[-1]
+    request = Instance("generate_until", {}, ("Oslo", {"until": [stop], "max_gen_toks": 6}), 0)
+    assert model.generate_until([request]) == [written[: written.index(stop)].strip()]
+    words = text.split()
+    parts = [(" ".join(words[max(0, at - 29) : at]), " " + " ".join(words[at : at + 32])) for at in (0, 32, 64)]
+    expected = sum(lm.score(*part, scorer="left_to_right", trailing_masks=1)[0] for part in parts)
+    assert model.loglikelihood_rolling([Instance("loglikelihood_rolling", {}, (text,), 0)]) == pytest.approx([expected])
+    write_arc(tmp_path, "test", ["Oslo"], [0])
+    loaded = tasks.Tasks(["arc_easy"], tmp_path, None).loaded
+    assert "acc,none" in lm_eval.simple_evaluate(model, tasks=loaded, task_manager=manager)["results"]["arc_easy"]
+
+
+def test_a_causal_model_runs_through_the_harness_backend(cli, refused, tmp_path):
+    tokenizer = tokenizer_for(True)
+    config = GPT2Config(vocab_size=len(tokenizer), n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=2)
+    (model := GPT2LMHeadModel(config).eval()).save_pretrained(tmp_path / "gpt")
+    tokenizer.save_pretrained(tmp_path / "gpt")
+    write_arc(tmp_path, "test", ["Oslo"], [0])
+    command = tmp_path / "gpt", "--tasks", "arc_easy", "--data_dir", tmp_path
+    (sample,) = report_of(cli, tmp_path, *command)["samples"]["arc_easy"]
+    own = HFLM(model, tokenizer=tokenizer).loglikelihood(
+        [Instance("loglikelihood", {}, ("Question: Oslo\nAnswer:", " rain"), 0)]
+    )
+    assert sample["filtered_resps"][0][0] == pytest.approx(own[0][0], abs=1e-4)
+    assert "only with a masked LM" in refused("eval", *command, "--scorer", "span")
+
+
+def test_tasks_and_generation_run_during_training_as_they_do_after_it(cli, tiny, tmp_path):
+    write_arc(tmp_path, "test", [row["source"] for row in ROWS[:7]], [0, 1, 2, 3, 0, 1, 2])
+    runs = Runs(tmp_path, tiny("bert"), cli)
+    flags = "--evaluation.tasks", "[arc_easy]", "--evaluation.data_dir", tmp_path, "--evaluation.sources", 3
+    model, metrics = runs.train("run", *flags, "--checkpoint.best", "arc_easy/acc"), runs.metrics("run")
+    after = report_of(cli, tmp_path, model, "--tasks", "arc_easy", "--data_dir", tmp_path)["results"]["arc_easy"]
+    assert metrics[8, "validation/arc_easy/acc"] == pytest.approx(after["acc,none"])
+    assert metrics[8, "validation/chrf"] == pytest.approx(
+        report_of(cli, tmp_path, model, "--input", runs.validation)["results"]["chrf"]
+    )
+    runs.train("plain")
+    torch.testing.assert_close(runs.weights("run"), runs.weights("plain"), rtol=0, atol=0)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("strategy", ["ddp", "deepspeed_stage_3", "fsdp"])
+def test_two_ranks_count_each_question_once(cli, tiny, tmp_path, strategy):
+    write_arc(tmp_path, "test", [row["source"] for row in ROWS[:11]], [0, 1, 2, 3] * 2 + [0] * 3)
+    runs = Runs(tmp_path, tiny("bert", dropout=0.0), cli)
+    flags = "--evaluation.tasks", "[arc_easy]", "--evaluation.data_dir", tmp_path, "--trainer.max_steps", 2
+    runs.train("one", *flags)
+    runs.finish("two", *flags, strategy=strategy)
+    assert runs.metrics("two") == pytest.approx(runs.metrics("one"), rel=1e-3)

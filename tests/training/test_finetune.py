@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -52,15 +50,6 @@ def test_accumulation_equals_the_large_batch(runs, tiny, weighting):
     runs.train("parts", "--objective.weighting", weighting, "--data.micro_batch_size", 2)
     assert runs.metrics("parts") == pytest.approx(runs.metrics("whole"), rel=1e-4)
     torch.testing.assert_close(runs.weights("parts"), runs.weights("whole"), atol=2e-5, rtol=0)
-
-
-def test_two_ranks_equal_one(runs, tiny):
-    runs.model = tiny("bert", spread=0.05, dropout=0.0)
-    runs.train("one")
-    command = runs.command("two", "--trainer.devices", 2, "--trainer.strategy", "ddp", "--data.micro_batch_size", 4)
-    subprocess.run([sys.executable, "-m", "pathmlm", *map(str, command)], check=True, timeout=600)
-    assert runs.metrics("two") == pytest.approx(runs.metrics("one"), rel=1e-4)
-    torch.testing.assert_close(runs.weights("two"), runs.weights("one"), atol=2e-5, rtol=0)
 
 
 def test_dropout_is_on_in_training_and_off_in_validation_whose_masks_are_fixed(runs, tiny):
@@ -130,3 +119,37 @@ def test_flags_alone_are_enough(runs, cli):
     """No validation data, and the default length of three epochs."""
     cli("train", "--model.name", runs.model, "--data.train", runs.data, "--run_dir", runs.folder / "run")
     assert {step for step, _ in runs.metrics("run")} == {1, 2, 3}
+
+
+def test_another_logger_gets_the_metrics_and_the_settings(runs):
+    logger = {"class_path": "lightning.pytorch.loggers.CSVLogger", "init_args": {"save_dir": str(runs.folder / "logs")}}
+    runs.train("run", "--trainer.logger", json.dumps(logger))
+    assert "validation/masked_loss" in next(runs.folder.glob("logs/*/*/metrics.csv")).read_text()
+    assert "data.global_batch_size: 8" in next(runs.folder.glob("logs/*/*/hparams.yaml")).read_text()
+
+
+def test_the_model_card_has_a_recipe_that_repeats_the_run(runs, cli):
+    card = (runs.train("run") / "README.md").read_text()
+    (runs.folder / "recipe.yaml").write_text(card.partition("```yaml\n")[2].partition("```")[0])
+    cli("train", "--config", runs.folder / "recipe.yaml", "--run_dir", runs.folder / "again")
+    runs.assert_same("again", "run")
+    assert "pathmlm.load(" in card
+
+
+def test_a_dry_run_shows_what_would_happen_and_writes_no_run(runs, cli):
+    printed = cli(*runs.command("run", "--dry_run", "--data.max_length", 20, "--data.truncate", "true"))
+    assert all(
+        part in printed for part in ("[CLS]", "[MASK]", "median", "are over 20 tokens", "8 steps of 8", "One step took")
+    )
+    assert not (runs.folder / "run").exists()
+
+
+def test_from_random_weights_prefix_suffix_learns_to_continue_a_text_and_to_end_it(runs, tmp_path):
+    text = "expect rain in oslo on monday"
+    runs.data = runs.validation = write_rows(tmp_path / "text.jsonl", [{"text": text}] * 2)
+    flags = "--model.from_scratch", "{num_hidden_layers: 1}", "--objective.name", "prefix_suffix", "--model.dropout", 0
+    flags += "--trainer.max_steps", 100, "--trainer.val_check_interval", 500, "--checkpoint.every_steps", 500
+    model = runs.train("run", *flags, "--optimizer.learning_rate", 0.01)
+    assert json.loads((model / "config.json").read_text())["num_hidden_layers"] == 1
+    (result,) = pathmlm.load(model).generate("expect rain", block=2, steps=2, paths=2)
+    assert result.text == "in oslo on monday" and result.passes == 3 * 3

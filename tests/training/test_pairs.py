@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 import torch
 
-from pathmlm.data.examples import Example
+from pathmlm.data.store import Example
 from pathmlm.objectives.masking import Masked
 from pathmlm.training.datamodule import Draw
 from pathmlm.training.pairs import Decisions, published_pairs, searched_pairs, token_likelihood

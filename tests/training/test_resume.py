@@ -1,12 +1,17 @@
 import os
 import shutil
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 from filelock import FileLock
+from safetensors.torch import load_file
 
+import pathmlm
 from pathmlm.cli import main
+from pathmlm.model.checkpoints import network_of, read_checkpoint
 from pathmlm.training.finetune import FineTuning
 from tests.tiny import ROWS, write_rows
 
@@ -146,3 +151,53 @@ def test_export_gives_the_runs_model_from_the_checkpoint_alone(runs, cli, refuse
     )
     assert "already exists" in refused("export", checkpoint, model)
     assert "not a checkpoint" in refused("export", runs.data, runs.folder / "new")
+
+
+def test_the_best_checkpoint_outlives_pruning_and_a_crash(runs, crash):
+    flags = "--optimizer.learning_rate", 0.2, "--trainer.val_check_interval", 1, "--checkpoint.keep", 1
+    crash(8, *flags)
+    runs.train("broken", *flags)
+    losses = {step: value for (step, name), value in runs.metrics("broken").items() if name == "validation/masked_loss"}
+    best = torch.load(runs.folder / "broken/checkpoints/best.ckpt", weights_only=True)
+    assert best["global_step"] == min(losses, key=losses.get) < 7
+
+
+def test_one_changed_byte_counts_as_damage(runs, refused):
+    runs.train("run")
+    newest = runs.checkpoints("run")[-1]
+    content = bytearray(newest.read_bytes())
+    weight = torch.load(newest, weights_only=True)["state_dict"]["backbone.cls.predictions.bias"]
+    content[content.index(weight.numpy().tobytes()) + 9] ^= 1
+    newest.write_bytes(content)
+    assert "wrong checksum" in refused("export", newest, runs.folder / "new")
+
+
+def test_generate_takes_a_run_folder_finished_or_not_and_a_checkpoint(runs, crash, cli):
+    crash(6)
+    model = runs.train("whole", "--checkpoint.keep", 9)
+
+    def text(name):
+        return cli("generate", name, "--prompt", "Oslo")
+
+    assert text(runs.folder / "broken") == text(runs.checkpoints("whole")[1]) != text(model) == text(model.parent)
+
+
+def test_lora_trains_only_adapters_and_heads_resumes_and_is_merged_on_export(runs, crash):
+    flags = "--model.lora_rank", 2, "--optimizer.learning_rate", 0.02
+    crash(6, *flags)
+    model = runs.train("broken", *flags)
+    assert_equals_unbroken(runs, "broken", *flags)
+    before, after = load_file(Path(runs.model) / "model.safetensors"), load_file(model / "model.safetensors")
+    changes = {name: after[name] - before[name] for name in after if not after[name].equal(before[name])}
+    assert len(changes) == 3 * 6 and {int(torch.linalg.matrix_rank(c, atol=1e-5)) for c in changes.values()} == {2}
+    apart = network_of(read_checkpoint(runs.checkpoints("broken")[-1]), merge=False)
+    assert pathmlm.load(model).score("Oslo", " sun") == pytest.approx(
+        pathmlm.PathMLM(apart).score("Oslo", " sun"), abs=1e-4
+    )
+
+
+def test_a_missing_extra_says_what_to_install(runs, refused, monkeypatch):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    monkeypatch.setitem(sys.modules, "deepspeed", None)
+    assert "pathmlm[lora]" in refused(*runs.command("run", "--model.lora_rank", 2))
+    assert "pathmlm[deepspeed]" in refused(*runs.command("run", "--trainer.strategy", "deepspeed_stage_2"))

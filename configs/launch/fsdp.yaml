@@ -1,0 +1,6 @@
+# pathmlm train --config RECIPE --config configs/launch/fsdp.yaml
+# FSDP2 on all of this machine's GPUs: weights, gradients and optimiser state are shared out.
+trainer:
+  accelerator: gpu
+  devices: -1
+  strategy: fsdp

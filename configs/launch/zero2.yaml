@@ -1,0 +1,6 @@
+# pathmlm train --config RECIPE --config configs/launch/zero2.yaml
+# ZeRO-2 on all of this machine's GPUs: optimiser state and gradients are shared out.
+trainer:
+  accelerator: gpu
+  devices: -1
+  strategy: deepspeed_stage_2

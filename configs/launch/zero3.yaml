@@ -1,0 +1,6 @@
+# pathmlm train --config RECIPE --config configs/launch/zero3.yaml
+# ZeRO-3 on all of this machine's GPUs: the weights are shared out too.
+trainer:
+  accelerator: gpu
+  devices: -1
+  strategy: deepspeed_stage_3

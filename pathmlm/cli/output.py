@@ -1,0 +1,77 @@
+"""Lines of results, to standard output or to a file that takes its name once it is whole."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import IO, Self
+
+from filelock import FileLock, Timeout
+
+from pathmlm.errors import InputError
+from pathmlm.files import whole_lines
+from pathmlm.randomness import seed_at
+
+log = logging.getLogger(__name__)
+
+
+class Output:
+    """Until then the lines are in NAME.KEY.partial. A run with the same `identity` continues them after `done`."""
+
+    def __init__(self, path: Path | None, identity: str | None, overwrite: bool, batch_size: int) -> None:
+        self.path, self.identity, self.overwrite, self.batch_size = path, identity, overwrite, batch_size
+        self.done = 0
+        self.file: IO[str] = sys.stdout
+
+    def __enter__(self) -> Self:
+        if not (path := self.path):
+            return self
+        self.lock = FileLock(path.with_name(f".{path.name}.lock"))
+        try:
+            self.lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"another process is writing {path}. Stop it, or name another --output.") from None
+        self.partial = path.with_name(f"{path.name}.{seed_at(self.identity or os.getpid()) % 16**8:08x}.partial")
+        others = [
+            f for f in path.parent.glob("*.partial") if f.name.rsplit(".", 2)[0] == path.name and f != self.partial
+        ]
+        if others and not self.overwrite:
+            self._unlock()
+            raise InputError(
+                f"{others[0]} holds the start of this output for another model, input or settings. "
+                "Restore them to continue it, or add --overwrite."
+            )
+        for other in others:
+            other.unlink()
+        if self.identity and self.partial.exists():
+            # Whole batches only, so that the rest are rounded as in an unbroken run.
+            self.done = sum(1 for _ in whole_lines(self.partial)) // self.batch_size * self.batch_size
+            with self.partial.open("rb+") as file:
+                file.truncate(sum(len(file.readline()) for _ in range(self.done)))
+            log.info("Continuing after row %d.", self.done)
+        self.file = self.partial.open("a" if self.done else "w", encoding="utf-8", newline="")
+        return self
+
+    def write(self, line: str) -> None:
+        print(line, file=self.file, flush=True)
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if not self.path:
+            return
+        try:
+            os.fsync(self.file.fileno())
+            self.file.close()
+            if kind is None:
+                self.partial.replace(self.path)
+            elif not self.partial.stat().st_size:
+                self.partial.unlink()
+            else:
+                log.warning(
+                    "The rows so far are in %s.%s", self.partial, " The same command continues." * bool(self.identity)
+                )
+        finally:
+            self._unlock()
+
+    def _unlock(self) -> None:
+        Path(self.lock.lock_file).unlink(missing_ok=True)
+        self.lock.release()

@@ -1,0 +1,55 @@
+"""A corpus tokenised once, for all ranks and runs."""
+
+import json
+import logging
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import astuple
+from pathlib import Path
+
+from filelock import FileLock
+from tqdm import tqdm
+
+from pathmlm.data.examples import Tokenising
+from pathmlm.data.rows import Corpus, Row, held_out_keys, without_empty
+from pathmlm.data.store import Store
+from pathmlm.errors import InputError, RowCount
+from pathmlm.files import atomic
+from pathmlm.randomness import seed_at
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+def cached(corpus: Corpus, content: str, how: Tokenising, holdout: int, folder: Path) -> tuple[Store, list[Row]]:
+    """The examples of a corpus whose fingerprint is `content`, and the rows that are held out of them."""
+    settings = [corpus.name, content, astuple(corpus.columns), holdout, how.max_length, how.truncate, how.pack]
+    path = folder / f"v{FORMAT_VERSION}-{seed_at(json.dumps(settings), how.layout.fingerprint()):016x}.sqlite"
+    try:
+        if not path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):  # the other ranks wait here
+                if not path.exists():
+                    _write(corpus, how, holdout, path)
+        store = Store.open(path)
+    except sqlite3.Error as error:
+        raise InputError(f"cannot use the cache {path}: {error}. Delete it, or set data.cache_dir.") from error
+    return store, [Row(number, source, tuple(targets)) for number, source, targets in store.facts["held_out"]]
+
+
+def _write(corpus: Corpus, how: Tokenising, holdout: int, path: Path) -> None:
+    keys = held_out_keys(without_empty(corpus.rows(), RowCount()), holdout) if holdout else set()
+    held: list[Row] = []
+
+    def training_rows() -> Iterator[Row]:
+        for row in tqdm(corpus.rows(), "Tokenising", unit="row", disable=None, delay=2):
+            if row.targets and row.key in keys:
+                held.append(row)
+            else:
+                yield row
+
+    with atomic(path) as scratch:
+        store = how.store(training_rows(), corpus.name, scratch)
+        store.facts["held_out"] = [astuple(row) for row in held]
+        store.finish().connection.close()

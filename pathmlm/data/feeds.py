@@ -1,0 +1,88 @@
+"""Endless training items, from a store or straight from the files. Both can be entered at any step."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+from pathmlm.data.examples import Tokenising
+from pathmlm.data.order import Order
+from pathmlm.data.records import Record
+from pathmlm.data.rows import Corpus
+from pathmlm.data.store import Example, Store
+from pathmlm.errors import InputError
+from pathmlm.model.batch import Ids
+from pathmlm.randomness import rng_at
+
+log = logging.getLogger(__name__)
+
+References = Callable[[Ids], list[str]]
+
+
+@dataclass(frozen=True)
+class Position:
+    """A place in a stream: how its window began, and how many of the window's items are used."""
+
+    epoch: int = 0
+    window: int = 0
+    shard: int = 0
+    within_shard: Any = None
+    used: int = 0
+
+
+class Item(NamedTuple):
+    examples: list[Example]
+    address: tuple[int, ...]
+    """The epoch and which item it is. Its masks follow from this."""
+    references: References
+    after: Position | None = None
+    """Where a stream goes on."""
+
+
+def from_store(store: Store, references: References, seed: int, together: int, start: int) -> Iterator[Item]:
+    order = Order(store, together, seed)
+    for place in count(start):
+        epoch, index = order[place]
+        yield Item(store[index], (epoch, index), references)
+
+
+@dataclass
+class Streaming:
+    """Each epoch reads the shards in a new order, and shuffles `size` records at a time."""
+
+    corpus: Corpus
+    how: Tokenising
+    size: int
+    seed: int
+
+    def items(self, together: int, start: Position) -> Iterator[Item]:
+        for position, store in self.windows(start):
+            order = Order(store, together, self.seed, position.epoch, position.window)
+            for used in range(position.used, len(store)):
+                index, after = order[used][1], replace(position, used=used + 1)
+                yield Item(store[index], (position.epoch, position.window, index), store.references, after)
+
+    def windows(self, position: Position, quiet: bool = False) -> Iterator[tuple[Position, Store]]:
+        """The windows that hold any example."""
+        while True:
+            shards = rng_at("shards", self.seed, position.epoch).permutation(len(self.corpus.shards)).tolist()
+            records, usable = self._records(shards, position), position.window > 0
+            while read := list(islice(records, self.size)):
+                store = self.how.store(self.corpus.rows(record for _, record in read), self.corpus.name).finish()
+                for note in store.facts["notes"] if position.epoch == 0 and not quiet else []:
+                    log.warning("%s", note)
+                last = read[-1][0]
+                following = self.corpus.shards[shards[last]].position() if len(read) == self.size else None
+                if len(store):
+                    usable = True
+                    yield position, store
+                position = Position(position.epoch, position.window + 1, last, following)
+            if not usable:
+                raise InputError(f"{self.corpus.name}: every row has an empty source or target.")
+            position = Position(position.epoch + 1)
+
+    def _records(self, shards: list[int], start: Position) -> Iterator[tuple[int, Record]]:
+        for turn in range(start.shard, len(shards)):
+            within = start.within_shard if turn == start.shard else None
+            yield from ((turn, record) for record in self.corpus.shards[shards[turn]].read(self.corpus.names, within))

@@ -1,0 +1,86 @@
+"""A text file as numbered lines, with a position that can be returned to."""
+
+import codecs
+import gzip
+import logging
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from io import TextIOWrapper
+from pathlib import Path
+from typing import IO, Any
+
+from pathmlm.errors import InputError, first_line
+
+log = logging.getLogger(__name__)
+
+MAX_ROW = 2**24
+"""Characters in one row. A long novel has a fifth of that."""
+SAMPLE = 2**22
+
+
+class Lines:
+    """Iterates with line ends kept. `start` is a `position()` of an earlier reading, which `resume` jumps to."""
+
+    def __init__(self, file: IO[str], name: str, start: list[int] | None = None) -> None:
+        self.file, self.name, self.start, self.number = file, name, start, 0
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self.file.readline(MAX_ROW + 1):  # iterating the file itself would disable `tell`
+            self.number += 1
+            if len(line) > MAX_ROW:
+                raise InputError(f"{self.name}, row {self.number} is over {MAX_ROW} characters. Split it into rows.")
+            yield self.checked(line)
+
+    def checked(self, text: str) -> str:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:  # from a byte that could not be decoded
+            number = self.number + text.count("\n", 0, error.start)
+            raise InputError(f"{self.name}, row {number} is not UTF-8 text. Save the file as UTF-8.") from None
+        if "\0" in text:
+            raise InputError(f"{self.name}, row {self.number} has a zero byte. Save the file as UTF-8 text.")
+        return text
+
+    def position(self) -> list[int]:
+        return [self.file.tell(), self.number]
+
+    def seek(self, position: list[int]) -> None:
+        self.file.seek(position[0])
+        self.number = position[1]
+
+    def resume(self) -> None:
+        if self.start:
+            self.seek(self.start)
+
+
+@contextmanager
+def open_lines(path: Path, start: list[int] | None = None) -> Iterator[Lines]:
+    """UTF-8, UTF-16 with its byte-order mark, or Windows-1252; gzipped if the name ends in .gz."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rb") as raw:
+            encoding = _encoding(raw.read(SAMPLE), path)
+            raw.seek(0)
+            with TextIOWrapper(raw, encoding, errors="surrogateescape", newline="") as file:
+                yield Lines(file, str(path), start)
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+        raise InputError(f"{path} cannot be read: {first_line(error)}") from error
+
+
+def _encoding(sample: bytes, path: Path) -> str:
+    """Windows-1252 only where next to nothing reads as UTF-8: a damaged UTF-8 file must not turn into other letters."""
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-32" if sample.startswith(codecs.BOM_UTF32_LE) else "utf-16"
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, final=len(sample) < SAMPLE)
+    undecodable = text.count("\ufffd")
+    if undecodable <= 10 * (len(text) - len(text.encode("ascii", "ignore")) - undecodable):
+        return "utf-8-sig"
+    _note_windows(path)
+    return "cp1252"
+
+
+@cache
+def _note_windows(path: Path) -> None:
+    log.warning("%s is not UTF-8. Reading it as Windows-1252; if it is something else, save it as UTF-8.", path)

@@ -1,0 +1,29 @@
+"""Causal language models, which run through the harness's own backend."""
+
+from typing import Any
+
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
+
+from pathmlm.errors import InputError
+from pathmlm.model.storage import opening, weights_fingerprint
+
+
+def is_causal(name: str) -> bool:
+    try:
+        config = AutoConfig.from_pretrained(name)
+    except (OSError, ValueError, KeyError):  # opening it as a masked LM will say what is wrong
+        return False
+    masked = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+    return type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not masked and not config.is_encoder_decoder
+
+
+def causal_backend(name: str, device: str, precision: str, batch_size: int) -> tuple[Any, str]:
+    """The harness's model, and the fingerprint of its weights."""
+    from lm_eval.models.huggingface import HFLM
+
+    if precision == "int8":
+        raise InputError("--precision int8 applies only with a masked LM.")
+    with opening(name):
+        dtype = "bfloat16" if precision == "bf16" else "float32"
+        backend = HFLM(name, backend="causal", device=device, dtype=dtype, batch_size=batch_size)
+    return backend, weights_fingerprint(backend.model)

@@ -1,0 +1,123 @@
+"""The checkpoint format: one file that stands alone, and is the same whatever strategy and devices wrote it.
+
+`state_dict` holds whole fp32 weights and `optimizer` whole AdamW moments, both by parameter name. `pathmlm` holds the
+run's settings and the files of a model folder except its weights.
+"""
+
+import logging
+import pickle
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pathmlm.errors import InputError, check_version, first_line
+from pathmlm.files import atomic
+from pathmlm.model import lora
+from pathmlm.model.network import Network
+from pathmlm.model.storage import blank_network, load_network, save_description
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+class DamagedCheckpoint(InputError):
+    """The file is not as it was written."""
+
+
+def describe(network: Network, **facts: Any) -> dict[str, Any]:
+    """The `pathmlm` entry."""
+    with tempfile.TemporaryDirectory() as folder:
+        save_description(network, Path(folder))
+        files = {file.name: file.read_bytes().decode("latin-1") for file in Path(folder).iterdir() if file.is_file()}
+    return {"format_version": FORMAT_VERSION, "files": files, **facts}
+
+
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    try:
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            torch.save(checkpoint, file)
+    except (OSError, RuntimeError) as error:  # torch may hide the first behind the second
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise InputError(
+            f"cannot write {path}: {first_line(cause)}. The checkpoints before it are whole. "
+            "Free some disk space, and the same command resumes."
+        ) from error
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Open a checkpoint without running any code from it. Tensors are read when they are used."""
+    if not path.is_file():
+        raise InputError(f"no such checkpoint: {path}. Give a .ckpt file from a run's checkpoints folder.")
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch itself does not compare the checksums
+            if part := archive.testzip():
+                raise ValueError(f"wrong checksum in {part}")
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except PermissionError:
+        raise
+    except (RuntimeError, OSError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
+        raise DamagedCheckpoint(f"{path} is damaged or is not a checkpoint ({first_line(error)[:80]}).") from error
+    if not isinstance(checkpoint, dict) or "pathmlm" not in checkpoint:
+        raise InputError(f"{path} was not written by pathmlm. Give a .ckpt file from a run's checkpoints folder.")
+    check_version(path, checkpoint["pathmlm"]["format_version"], FORMAT_VERSION)
+    return checkpoint
+
+
+def step_files(folder: Path) -> list[Path]:
+    """A checkpoints folder's files, the oldest first."""
+    return sorted(folder.glob(f"step-{'[0-9]' * 8}.ckpt"))
+
+
+def newest_checkpoint(folder: Path) -> tuple[Path, dict[str, Any]] | None:
+    """The newest that can be read, if there are any."""
+    saved = step_files(folder)
+    for path in reversed(saved):
+        try:
+            return path, read_checkpoint(path)
+        except DamagedCheckpoint as error:
+            log.warning("%s Trying the one before.", error)
+    if saved:
+        raise InputError(f"no checkpoint in {folder} can be read. Restore one, or start in another --run_dir.")
+    return None
+
+
+def checkpoint_at(path: Path) -> dict[str, Any]:
+    """A checkpoint file, or the newest of a run folder."""
+    if not (path / "checkpoints").is_dir():
+        return read_checkpoint(path)
+    if not (newest := newest_checkpoint(path / "checkpoints")):
+        raise InputError(f"the run {path} has no checkpoint yet. Wait for one, or lower checkpoint.every_steps.")
+    log.info("Using %s.", newest[0])
+    return newest[1]
+
+
+def network_of(checkpoint: dict[str, Any], merge: bool = True) -> Network:
+    """The trained network, in eval mode. Unless `merge`, it keeps its LoRA adapters apart, to train them further."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in checkpoint["pathmlm"]["files"].items():
+            (Path(folder) / Path(name).name).write_bytes(content.encode("latin-1"))
+        network = blank_network(Path(folder))
+    if adapters := checkpoint["pathmlm"]["lora"]:
+        lora.add_adapters(network.backbone, **adapters)
+    network.load_state_dict(checkpoint["state_dict"])
+    if adapters and merge:
+        lora.merge_adapters(network.backbone)
+    return network.eval()
+
+
+def load_any(name: str, dtype: torch.dtype = torch.float32) -> Network:
+    """A model folder or hub id, a checkpoint, or a run folder: its model, or its newest checkpoint if unfinished."""
+    path = Path(name)
+    is_run = (path / "checkpoints").is_dir() and not (path / "config.json").exists()
+    if is_run and (path / "model").is_dir():
+        return load_network(str(path / "model"), dtype)
+    if not is_run and path.suffix != ".ckpt":
+        return load_network(name, dtype)
+    network = network_of(checkpoint_at(path))
+    for weight in network.backbone.parameters():  # and not the buffers, as in transformers' own loading
+        weight.data = weight.data.to(dtype)
+    return network

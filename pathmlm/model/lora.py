@@ -1,0 +1,26 @@
+"""Low-rank adapters (Hu et al. 2021) on every linear layer of the encoder, through peft."""
+
+from typing import Any
+
+from torch import nn
+
+from pathmlm.errors import optional_import
+
+
+def add_adapters(backbone: Any, rank: int, alpha: float) -> None:
+    """In place. The backbone's own weights are frozen."""
+    peft = optional_import("peft", "lora")
+    inside = set(backbone.base_model.modules())
+    linear = [name for name, module in backbone.named_modules() if isinstance(module, nn.Linear) and module in inside]
+    peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=linear), backbone)
+    del backbone.peft_config  # to transformers it stays a plain model
+
+
+def merge_adapters(backbone: Any) -> None:
+    """Add the adapters to the weights, and remove them."""
+    layer = optional_import("peft.tuners.lora", "lora").LoraLayer
+    for name, module in list(backbone.named_modules()):
+        if isinstance(module, layer):
+            module.merge()
+            backbone.set_submodule(name, module.get_base_layer())
+    backbone.requires_grad_(True)

@@ -1,0 +1,91 @@
+"""The settings of path optimisation. The field docstrings are the help text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pathmlm.decoding.settings import Decoding
+from pathmlm.errors import InputError, at_least
+
+
+@dataclass
+class TeacherConfig:
+    """Path distillation: how the starting model decodes the targets that it then learns."""
+
+    sources: int | None = None
+    """How many training sources to decode. Default: all. 0 trains on the data's own targets."""
+    steps: int = 8
+    """As for `generate`."""
+    paths: int = 1
+    """As for `generate`."""
+    lengths: int = 3
+    """As for `generate`."""
+    order: str = "spaced"
+    """As for `generate`."""
+    choice: str = "reward"
+    """As for `generate`, or `reward`: the candidate with the best reward on the source's references."""
+    cache_dir: str = "runs/teacher-cache"
+    """Where the outputs are kept. Runs may share it, and all ranks must see it."""
+
+    @property
+    def search(self) -> tuple[int | str, ...]:
+        """What decides the candidates and their order, beside `order`."""
+        return self.steps, self.paths, self.lengths, self.decoding().choice
+
+    def decoding(self) -> Decoding:
+        choice = "stored" if self.choice == "reward" else self.choice
+        return Decoding(self.steps, self.paths, self.lengths, order=self.order, choice=choice, batch_size=32)
+
+
+@dataclass
+class PathConfig:
+    """Path optimisation (`stage: path`)."""
+
+    steps: int = 4
+    """The number of decoding steps to optimise for."""
+    teacher: TeacherConfig = field(default_factory=TeacherConfig)
+    reward: str = "bleu"
+    """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function(text, references)."""
+    pairs: Literal["search", "random", "confidence"] = "search"
+    """`search`: two noisy runs of the real search. `random` and `confidence`: the published two-step paths."""
+    pair_every: int = 8
+    """Roll out a pair of paths for every so-manyth example of a step."""
+    noise: float = 0.3
+    """The scale of the Gumbel noise on the order, in `search` pairs."""
+    order_head: bool = True
+    """Train an order head. It needs `search` pairs."""
+    spacing: tuple[float, float] = (2.0, 1.0)
+    """Where a new order head's penalties beside a kept token start. At (0, 0) it starts as the confidence order."""
+    order_target: Literal["references", "survival"] = "references"
+    """What the order head predicts for each token: how far the references hold its n-grams, or whether it survives in
+    the better path."""
+    order_weight: float = 1.0
+    """The weight of that prediction's loss."""
+    preference_weight: float = 0.5
+    """The weight of the preference loss."""
+    likelihood: Literal["order", "path", "masked"] = "order"
+    """What preferences train beside the order head: nothing (`order`), each token in the state in which its path
+    predicted it (`path`), or all tokens in the first masked state, as published (`masked`)."""
+    beta: float = 0.1
+    """The scale of the preference margin."""
+    penalty: float = 10.0
+    """The weight of a path's tokens becoming less likely than under the reference."""
+
+    @property
+    def rolls_out(self) -> bool:
+        return self.order_head or self.preference_weight > 0
+
+    def problems(self) -> Iterator[str]:
+        yield from at_least(2, self, "steps", prefix="path.")
+        yield from at_least(1, self, "pair_every", prefix="path.")
+        yield from at_least(0.001, self, "noise", prefix="path.")
+        yield from at_least(0, self, "order_weight", "preference_weight", "beta", "penalty", prefix="path.")
+        yield from at_least(0, self.teacher, "sources", prefix="path.teacher.")
+        if self.order_head and self.pairs != "search":
+            yield f"`{self.pairs}` pairs cannot train an order head. Set path.order_head to false."
+        if self.preference_weight and self.likelihood == "order" and not self.order_head:
+            yield "preferences have nothing to train. Change path.likelihood, or set path.preference_weight to 0."
+        try:
+            self.teacher.decoding()
+        except InputError as error:
+            yield f"in path.teacher: {error}"

@@ -1,0 +1,114 @@
+"""Real rank processes, with faults. They are forked from a server that has imported the libraries, to save seconds."""
+
+import multiprocessing
+import os
+import resource
+import signal
+import socket
+import time
+from contextlib import chdir
+from dataclasses import dataclass
+from multiprocessing import forkserver
+
+import torch
+
+from pathmlm.cli import main
+from pathmlm.training.finetune import FineTuning
+from tests.tiny import ROOT
+
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(
+    [
+        "pathmlm.cli.train",
+        "transformers.models.bert.modeling_bert",
+        "torch._dynamo",
+        "deepspeed",
+        "peft",
+        "datasets",
+        __name__,
+    ]
+)
+
+
+@dataclass
+class Fault:
+    """A signal that ranks send to themselves, during a step or halfway through writing its checkpoint."""
+
+    step: int
+    number: int = signal.SIGKILL
+    ranks: tuple = (0, 1)
+    writing: bool = False
+    full_disk: bool = False
+
+    def arrange(self):
+        training_step, save = FineTuning.training_step, torch.save
+
+        def faulty_step(module, *arguments):
+            loss = training_step(module, *arguments)
+            if module.global_step + 1 == self.step and self.full_disk:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+            elif module.global_step + 1 == self.step and not self.writing:
+                os.kill(os.getpid(), self.number)
+            return loss
+
+        def faulty_save(checkpoint, file):
+            save(checkpoint, file)
+            if self.writing and checkpoint["global_step"] == self.step:
+                file.truncate(file.tell() // 2)
+                os.kill(os.getpid(), self.number)
+
+        FineTuning.training_step, torch.save = faulty_step, faulty_save
+
+
+def torchrun(rank, ranks, port):
+    place = {"RANK": rank, "LOCAL_RANK": rank, "GROUP_RANK": 0, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    return {"TORCHELASTIC_RUN_ID": "test", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, **place}
+
+
+def slurm_nodes(rank, ranks, port):
+    """What srun gives one task on each of several nodes."""
+    job = {"JOB_ID": 7, "JOB_NAME": "test", "NODELIST": "127.0.0.1", "NNODES": ranks, "NTASKS": ranks}
+    task = {"NTASKS_PER_NODE": 1, "PROCID": rank, "LOCALID": 0, "NODEID": rank}
+    return {"MASTER_PORT": port, **{f"SLURM_{name}": value for name, value in (job | task).items()}}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def start_ranks(command, ranks, folder, fault, environment):
+    with chdir(ROOT):  # where the server finds this module
+        forkserver.ensure_running()
+    port, log = free_port(), folder / "ranks.log"
+    log.write_text("")
+    processes = [
+        CONTEXT.Process(
+            target=_rank,
+            args=(command, environment(rank, ranks, port), log, fault if fault and rank in fault.ranks else None),
+        )
+        for rank in range(ranks)
+    ]
+    for process in processes:
+        process.start()
+    deadline = time.monotonic() + 600
+    try:
+        for process in processes:
+            process.join(max(0, deadline - time.monotonic()))
+        statuses = [process.exitcode for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert None not in statuses, f"a rank hangs:\n{log.read_text()}"
+    return statuses, log.read_text()
+
+
+def _rank(command, environment, log, fault):
+    os.environ.update({name: str(value) for name, value in environment.items()})
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    torch.set_num_threads(1)
+    if fault:
+        fault.arrange()
+    main([str(word) for word in command])
