@@ -58,20 +58,28 @@ class PathMLM:
         return HarnessModel(self._network, Scoring(**scored), settings_from(Decoding, decoded))
 
 
-def load(model: str | PathLike[str], *, device: str | torch.device = "auto", precision: str = "fp32") -> PathMLM:
+def load(
+    model: str | PathLike[str], *, device: str | torch.device = "auto", precision: str = "fp32", compile: bool = False
+) -> PathMLM:
     """Open a model folder, a run folder, a checkpoint, or any masked LM by its hub id.
 
     `device` is a torch device, or `auto` for a GPU where there is one. `precision` is `fp32`, `bf16` or `int8`.
+    With `compile`, a model that was trained on pairs decodes through torch.compile, and on a GPU through CUDA graphs.
     """
-    return PathMLM(open_network(str(model), device, precision))
+    return PathMLM(open_network(str(model), device, precision, compile))
 
 
-def open_network(model: str, device: str | torch.device, precision: str, identified: bool = False) -> Network:
+def open_network(
+    model: str, device: str | torch.device, precision: str, compile: bool = False, identified: bool = False
+) -> Network:
     """Ready for inference. If `identified`, with its `fingerprint`."""
     device = check_device(device, precision)
     network = load_any(model, PRECISIONS[precision])
     network.fingerprint = fingerprint(network) if identified else ""
-    return prepack(network.to(device), int8=precision == "int8")
+    if compile and (network.layout.attention != "prefix" or precision == "int8"):
+        raise InputError("compile needs a model with prefix attention, in fp32 or bf16. Leave it out.")
+    network.compiles = compile
+    return network.to(device) if compile else prepack(network.to(device), int8=precision == "int8")
 
 
 def check_device(device: str | torch.device, precision: str) -> torch.device:

@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> None:
         _refuse_idle(given, DECODING - SCORING if "generate_until" not in kinds else set(), "tasks that generate")
         _refuse_idle(given, SCORING - DECODING if kinds == {"generate_until"} else set(), "tasks that score")
         if causal := is_causal(parsed.model):
-            _refuse_idle(given, (DECODING | SCORING | {"devices"}) - {"batch_size"}, "a masked LM")
+            _refuse_idle(given, (DECODING | SCORING | {"devices", "compile"}) - {"batch_size"}, "a masked LM")
         report = (_run_causal if causal else _run_masked)(parsed, tasks, journal)
         table = task_table(report)
     else:

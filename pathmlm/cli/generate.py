@@ -62,7 +62,9 @@ def main(arguments: list[str]) -> None:
             sources = _checked(piped_sources(columns), generator, prefix)
         else:
             total, sources = _check_all(numbered, generator, prefix), (text for _, text in numbered())
-        resumable = corpus and identity(parsed, f"{network.fingerprint} {fingerprint_of(corpus.shards)}")
+        resumable = (
+            identity(parsed, f"{network.fingerprint} {fingerprint_of(corpus.shards)}") if corpus and path else None
+        )
         output = stack.enter_context(Output(path, resumable, parsed.overwrite, settings.batch_size))
         sources, echoed = tee(sources)
         first = [text for _, text in islice(numbered(), min(output.done, REPORT_ROWS))]

@@ -38,6 +38,7 @@ def inference_parser(verb: str, description: str) -> Parser:
     parser.add_argument("--device", default="auto", help="A torch device, or auto for a GPU where there is one.")
     parser.add_argument("--devices", type=int, default=1, help="Share the rows among this many GPUs, or CPU processes.")
     parser.add_argument("--precision", default="fp32", help="fp32; bf16, where the hardware has it; int8, on a CPU.")
+    parser.add_argument("--compile", action="store_true", help="Decode through torch.compile and CUDA graphs.")
     parser.add_class_arguments(Decoding, as_group=False, skip={"stop"})
     parser.add_argument("--stop", action="append", default=[], help=r"End a text before this string; \n is a newline.")
     parser.add_class_arguments(Columns, "columns")
@@ -55,16 +56,17 @@ def settings_of(kind: type[Settings], parsed: Any) -> Settings:
 def opened(parsed: Any) -> Iterator[tuple[Network, Spread]]:
     """The network, and what runs its batches."""
     device = check_device(parsed.device, parsed.precision)
+    load = partial(open_network, parsed.model, precision=parsed.precision, compile=parsed.compile)
     if parsed.devices == 1:
-        network = open_network(parsed.model, device, parsed.precision, bool(parsed.output))
+        network = load(device, identified=bool(parsed.output))
         yield network, here(network)
         return
     most = torch.cuda.device_count() if device.type == "cuda" else 256
     if not 1 <= parsed.devices <= most or device.index is not None:
         raise InputError(f"--devices takes 1 to {most} here, with a --device that has no index, such as {device.type}.")
     devices = [f"cuda:{i}" if device.type == "cuda" else "cpu" for i in range(parsed.devices)]
-    network = open_network(parsed.model, "cpu", parsed.precision, bool(parsed.output))  # for its layout and heads
-    with workers(partial(open_network, parsed.model, precision=parsed.precision), devices) as spread:
+    network = load("cpu", identified=bool(parsed.output))  # for its layout and heads
+    with workers(load, devices) as spread:
         yield network, spread
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 from lightning import Trainer
@@ -28,8 +28,11 @@ IDLE_WARNINGS = (
 
 
 class TrainParser(Parser):
-    def __init__(self) -> None:
-        super().__init__(prog="pathmlm train", description="Fine-tune a masked LM, or optimise its paths.")
+    """jsonargparse makes further parsers of this class, such as for a logger's arguments, so `__init__` adds none."""
+
+    @classmethod
+    def of_all_settings(cls) -> Self:
+        self = cls(prog="pathmlm train", description="Fine-tune a masked LM, or optimise its paths.")
         self.add_argument("--config", action="config", help="A YAML file, or a shipped recipe's name. Later ones win.")
         self.add_class_arguments(TrainConfig, skip={"dry_run"})
         self.add_argument("--dry_run", action="store_true", help="Show examples, lengths, sizes and one step's time.")
@@ -41,6 +44,7 @@ class TrainParser(Parser):
             help="32-true, bf16-mixed, 16-mixed, or auto: bf16-mixed where the hardware has bf16 arithmetic.",
         )
         self.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
+        return self
 
     def unknown_key(self, key: str, known: list[str]) -> str:
         group, _, name = key.partition(".")
@@ -76,7 +80,7 @@ def config_file(name: str) -> str:
 
 def parse(arguments: list[str]) -> tuple[TrainConfig, dict[str, Any], str]:
     """The run's settings, the Trainer's, and all of them as YAML."""
-    parser = TrainParser()
+    parser = TrainParser.of_all_settings()
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
     arguments = [config_file(word) if flag == "--config" else word for flag, word in pairwise(["", *words])]
     parsed = parser.parse(arguments, parser.file_problems(arguments))

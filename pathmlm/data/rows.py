@@ -83,7 +83,8 @@ def _is_conversation(cells: Cells) -> bool:
 
 def _turns(cells: Cells) -> list[tuple[str, str | None]]:
     """For each reply, the conversation before it as `Role: content` lines. A reply that is still to come is None."""
-    messages, lines = cells.value("messages"), []
+    messages = cells.value("messages")
+    lines: list[str] = []
     turns: list[tuple[str, str | None]] = []
     if not isinstance(messages, list) or not messages:
         raise InputError(f"{cells.place}: messages must be a list of objects with role and content.")

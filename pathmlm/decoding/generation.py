@@ -52,7 +52,7 @@ class Generator:
             asked = f"length {length}" if length else f"max_tokens {settings.max_tokens}"
             raise InputError(f"{asked} does not fit the model's {self.layout.max_length} tokens. Lower it.")
 
-    def check(self, numbered: Iterable[tuple[int, str]]) -> RowCount:
+    def check(self, numbered: Iterable[tuple[int | str, str]]) -> RowCount:
         """Refuse, or with `truncate` count, the sources that leave no room for a target."""
         long = RowCount()
         for chunk in batched(numbered, 256):

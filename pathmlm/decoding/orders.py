@@ -58,7 +58,7 @@ def _spread(priority: Tensor, fresh: Tensor, spacing: Tensor) -> Tensor:
     Values only fall, so sorting by them gives the same sequence, however many are then kept.
     """
     positions, penalty = torch.arange(fresh.shape[1], device=fresh.device), spacing_penalty(spacing, fresh.shape[1])
-    for _ in range(int(fresh.sum(-1).max())):
+    for _ in range(fresh.shape[1] if torch.compiler.is_compiling() else int(fresh.sum(-1).max())):
         best = priority.masked_fill(~fresh, -torch.inf).argmax(-1)
         fresh = fresh & (positions != best[:, None])
         priority = priority - penalty[best] * fresh

@@ -7,6 +7,7 @@ import torch
 
 from pathmlm.decoding.candidates import Candidate
 from pathmlm.decoding.choice import CHOICES
+from pathmlm.decoding.fixed import search_for
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding
@@ -43,7 +44,7 @@ class Outcome(NamedTuple):
 
 
 def parallel(network: Network, settings: Decoding, jobs: Sequence[Job]) -> list[Generation]:
-    found = zip(jobs, search_jobs(Search(network, settings), jobs), strict=True)
+    found = zip(jobs, search_jobs(search_for(network, settings), jobs), strict=True)
     return [one.generation(network.layout.decode(one.best.tokens), network.layout, job.traced) for job, one in found]
 
 

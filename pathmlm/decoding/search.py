@@ -102,7 +102,9 @@ class Search:
 
         output = self.network(batch, state.fresh, reader, cache=cache)
         read, hidden = output.read, state.hidden
-        if self.learned:
+        if self.learned and batch.target.padded:
+            hidden = output.hidden.unflatten(0, state.tokens.shape)
+        elif self.learned:
             hidden = output.hidden.new_zeros(*state.tokens.shape, output.hidden.shape[1])
             hidden[batch.target.real] = output.hidden
         return replace(

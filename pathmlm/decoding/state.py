@@ -47,8 +47,10 @@ class State:
     """[rows, 2]: the order head's penalties beside a token that is kept in the same step."""
 
     @classmethod
-    def of(cls, starts: Sequence[Start], mask_id: int, device: torch.device) -> Self:
+    def of(cls, starts: Sequence[Start], mask_id: int, device: torch.device, width: int | None = None) -> Self:
         target = Tokens.of([start.target for start in starts], device)
+        if width:
+            target.ids = torch.nn.functional.pad(target.ids, (0, width - target.ids.shape[1]))
         free = (target.ids == mask_id) & target.real
         rows, zeros = torch.arange(len(starts), device=device), torch.zeros(free.shape, device=device)
         seed = torch.tensor([start.seed for start in starts], device=device)

@@ -81,9 +81,8 @@ class HarnessModel(CountingModel):
         layout, settings, until = self.network.layout, self.decoding, wanted.get("until") or []
         stops = [stop for stop in ([until] if isinstance(until, str) else until) if stop]
         if wanted.get("do_sample"):
-            settings = replace(
-                settings, **{k: wanted.get(k) for k in ("top_k", "top_p")}, temperature=wanted.get("temperature", 1)
-            )
+            settings = replace(settings, top_k=wanted.get("top_k"), top_p=wanted.get("top_p"))
+            settings = replace(settings, temperature=wanted.get("temperature", 1))
         if layout.kind != "pair" and settings.length is None:
             most = wanted.get("max_gen_toks") or wanted.get("max_new_tokens") or settings.max_tokens
             settings = replace(settings, stop=(*settings.stop, *stops), max_tokens=min(most, layout.max_length // 2))

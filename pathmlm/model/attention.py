@@ -28,8 +28,10 @@ class Slots(NamedTuple):
     positions: Tensor
 
     @classmethod
-    def of(cls, tokens: Tokens, start: int = 0) -> Self:
+    def of(cls, tokens: Tokens, start: int | Tensor = 0) -> Self:
         real = tokens.real
+        if tokens.padded:
+            return cls(torch.arange(real.numel(), device=real.device).view_as(real) + start, real, tokens.positions)
         index = real.flatten().cumsum(0).view_as(real) - 1
         return cls(index.clamp(min=0) + start, real, tokens.positions)
 
@@ -37,9 +39,9 @@ class Slots(NamedTuple):
 class Block:
     """Rows of queries, and the keys that each row may see."""
 
-    def __init__(self, queries: Slots, keys: Slots) -> None:
+    def __init__(self, queries: Slots, keys: Slots, padded: bool = False) -> None:
         self.queries, self.keys = queries, keys
-        self.real = queries.real.flatten().nonzero()[:, 0]  # here, so that no layer waits for the device
+        self.real = None if padded else queries.real.flatten().nonzero()[:, 0]  # here, so that no layer has to wait
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, window: int | None, **options: Any) -> Tensor:
         """[tokens, heads, head size] each, to the same for this block's real queries."""
@@ -49,7 +51,8 @@ class Block:
             visible = visible & (near | ~self.queries.real[:, :, None])  # a row that sees nothing would give NaN
         rows = _rows(query, self.queries), _rows(key, self.keys), _rows(value, self.keys)
         mixed = scaled_dot_product_attention(*rows, attn_mask=visible[:, None], **options)
-        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.real)
+        flat = mixed.transpose(1, 2).flatten(0, 1)
+        return flat if self.real is None else flat.index_select(0, self.real)
 
 
 @dataclass
@@ -76,11 +79,15 @@ class Packing:
     def prefix(cls, batch: Batch, cache: SourceCache | None) -> Self:
         """Sources see themselves; targets see their source and themselves. Cached sources stay out of the pass."""
         source = Slots.of(batch.source)
-        target = Slots.of(batch.target, int(batch.source.lengths.sum()))._replace(positions=batch.target_positions)
+        start = batch.source.ids.numel() if batch.source.padded else batch.source.lengths.sum()
+        target = Slots.of(batch.target, start)._replace(positions=batch.target_positions)
         seen = Slots(*(torch.cat([s[batch.owner], t], dim=1) for s, t in zip(source, target, strict=True)))
+        queries = target._replace(places=target.places - start)
+        if batch.target.padded:
+            positions = (target.positions * target.real).flatten()
+            return cls(batch.target.ids.flatten(), positions, [Block(queries, seen, padded=True)], cached=cache)
         ids, positions = batch.target.ids[target.real], target.positions[target.real]
         if cache is not None:
-            queries = target._replace(places=Slots.of(batch.target).places)
             return cls(ids, positions, [Block(queries, seen)], cached=cache)
         ids = torch.cat([batch.source.ids[source.real], ids])
         positions = torch.cat([source.positions[source.real], positions])

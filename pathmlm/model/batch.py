@@ -22,6 +22,8 @@ class Tokens:
 
     ids: Tensor  # [rows, width]
     lengths: Tensor  # [rows]
+    padded: bool = False
+    """Whether the padding goes through the layers too, so that no shape depends on the lengths."""
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int]], device: torch.device | None = None) -> Self:

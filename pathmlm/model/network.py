@@ -60,6 +60,8 @@ class Network(nn.Module):
         self.heads = nn.ModuleDict()
         self.packed = backbone.config.model_type in architectures.PACKED
         self.chunks_logits = True
+        self.compiles = False
+        """Whether decoding is to use fixed shapes and torch.compile."""
         self.fingerprint = ""
         """Of the weights as they were opened, where it was asked for."""
         self._banned: Tensor | None = None
@@ -81,13 +83,17 @@ class Network(nn.Module):
         self.heads[name] = heads[name]().to(self.device)
         return self.heads[name]
 
+    def banned(self, device: torch.device) -> Tensor:
+        """The ids that are neither ordinary tokens nor the closing one."""
+        if self._banned is None or self._banned.device != device:
+            ids = set(range(self.backbone.config.vocab_size)).difference(self.layout.ordinary_ids, [self.layout.sep_id])
+            self._banned = torch.tensor(sorted(ids), device=device)
+        return self._banned
+
     def allowed(self, logp: Tensor, closing: Tensor) -> Tensor:
         """Rule out special tokens in `logp` [n, vocabulary], in place, except the closing one where `closing` [n]."""
-        if self._banned is None or self._banned.device != logp.device:
-            banned = set(range(logp.shape[1])).difference(self.layout.ordinary_ids, [self.layout.sep_id])
-            self._banned = torch.tensor(sorted(banned), device=logp.device)
         logp[:, self.layout.sep_id].masked_fill_(~closing, -torch.inf)
-        return logp.index_fill_(1, self._banned, -torch.inf)
+        return logp.index_fill_(1, self.banned(logp.device), -torch.inf)
 
     def forward(
         self,
@@ -111,6 +117,8 @@ class Network(nn.Module):
         if isinstance(batch, Tokens):
             return self._source_pass(batch, predict_length)
         assert where is not None and reader is not None
+        if batch.target.padded:
+            return self._padded_pass(batch, reader, cache)
         length_logits = None
         if self.layout.attention == "prefix":
             states = self._run(Packing.prefix(batch, cache))
@@ -128,6 +136,13 @@ class Network(nn.Module):
         read = self._read(target_states[where[batch.target.real]], where, reader)
         source_read = in_source and self._read(source_states[in_source[0][batch.source.real]], *in_source)
         return Output(read, source_read, length_logits, hidden=target_states)
+
+    def _padded_pass(self, batch: Batch, reader: Reader, cache: SourceCache | None) -> Output:
+        """Reads every position."""
+        states, (count, width) = self._run(Packing.prefix(batch, cache)), batch.target.ids.shape
+        places = torch.arange(count * width, device=states.device)
+        values = self._values(states, places // width, places % width, reader)
+        return Output({name: flat.view(count, width) for name, flat in values.items()}, hidden=states)
 
     def _source_pass(self, source: Tokens, predict_length: bool) -> Output:
         if self.layout.attention == "prefix":
@@ -163,6 +178,12 @@ class Network(nn.Module):
 
     def _read(self, states: Tensor, where: Tensor, reader: Reader) -> dict[str, Tensor]:
         rows, columns = where.nonzero(as_tuple=True)
+        return {
+            name: flat.new_zeros(*where.shape, *flat.shape[1:]).index_put((rows, columns), flat)
+            for name, flat in self._values(states, rows, columns, reader).items()
+        }
+
+    def _values(self, states: Tensor, rows: Tensor, columns: Tensor, reader: Reader) -> dict[str, Tensor]:
         size = max(1, LOGITS_AT_ONCE // self.backbone.config.vocab_size if self.chunks_logits else len(states))
 
         def read(chunk: Tensor, *at: Tensor) -> dict[str, Tensor]:
@@ -171,8 +192,4 @@ class Network(nn.Module):
         again = partial(checkpoint, read, use_reentrant=False) if torch.is_grad_enabled() else read
         parts = enumerate(zip(states.split(size), rows.split(size), columns.split(size), strict=True))
         chunks = [(read if number < CHUNKS_KEPT else again)(*part) for number, part in parts]
-        values = {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        return {
-            name: flat.new_zeros(*where.shape, *flat.shape[1:]).index_put((rows, columns), flat)
-            for name, flat in values.items()
-        }
+        return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}

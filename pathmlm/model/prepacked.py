@@ -1,8 +1,12 @@
-"""Faster fp32 inference on a CPU: linear layers whose weights are laid out for oneDNN once, not at every call."""
+"""Faster inference on an x86 CPU: linear layers whose weights are laid out for oneDNN once, not at every call.
+
+The operators are those that torch.compile lowers fp32 and quantised linear layers to.
+"""
 
 import torch
 from torch import Tensor, nn
 
+from pathmlm.errors import InputError
 from pathmlm.model.network import Network
 
 USUAL_ROWS = 512  # a hint for the layout; any number of rows works
@@ -20,12 +24,47 @@ class PrepackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")
 
 
+class Int8Linear(nn.Module):
+    """Weights have a scale for each output. Inputs have a range for each token, so no text depends on its batch."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        weight = linear.weight.detach()
+        largest = (
+            127 if torch.cpu._is_vnni_supported() else 63
+        )  # without VNNI, sums of two products saturate in 16 bits
+        self.scales = weight.abs().amax(1).clamp(min=1e-12) / largest
+        rounded = (weight / self.scales[:, None]).round_().to(torch.int8)
+        self.packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
+        self.zeros, self.sums = torch.zeros(len(weight), dtype=torch.long), rounded.sum(1) * self.scales
+        self.bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.numel():
+            return inputs.new_zeros(*inputs.shape[:-1], len(self.bias))
+        rows = inputs.flatten(0, -2)
+        low = rows.amin(1, keepdim=True)
+        step = ((rows.amax(1, keepdim=True) - low) / 255).clamp_(min=1e-12)
+        zero = (-low / step).round_()
+        levels = (rows / step).add_(zero + 0.5).clamp_(0, 255).to(torch.uint8)
+        product = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return product.addcmul_(zero, self.sums, value=-1).mul_(step).add_(self.bias).unflatten(0, inputs.shape[:-1])
+
+
+def pack_linears(module: nn.Module, int8: bool) -> None:
+    for parent in list(module.modules()):
+        for name, child in list(parent.named_children()):
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, Int8Linear(child) if int8 else PrepackedLinear(child))
+
+
 def prepack(network: Network, int8: bool = False) -> Network:
-    """Replace the backbone's linear layers in place, where that is known to help and to keep the results."""
+    """Replace the backbone's linear layers in place, where that is known to work."""
     on_x86 = network.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if on_x86 and torch.backends.mkldnn.is_available() and network.packed and network.backbone.dtype == torch.float32:
-        for parent in list(network.backbone.modules()):
-            for name, child in list(parent.named_children()):
-                if isinstance(child, nn.Linear):
-                    setattr(parent, name, PrepackedLinear(child))
+        pack_linears(network.backbone, int8)
+    elif int8:
+        raise InputError("precision int8 needs an x86 CPU, and an architecture that takes prefix attention. Use fp32.")
     return network

@@ -50,7 +50,7 @@ class Evaluating(Callback):
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         if not self.references and not self.tasks:
             return
-        metrics = {}
+        metrics: dict[str, float] = {}
         with pl_module.decoder() as network, autocast(network.device, trainer.precision):
             spread = partial(_over_ranks, trainer, network)
             if self.references:

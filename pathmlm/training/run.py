@@ -137,7 +137,7 @@ class Run:
         """Whether it ran to the end."""
         trainer, config = self.trainer, self.config
         log.info("%s", self.plan())
-        facts = {"settings": self.settings, "recipe": self.recipe, "lora": config.model.lora}
+        facts: dict[str, Any] = {"settings": self.settings, "recipe": self.recipe, "lora": config.model.lora}
         facts |= {"schedule_steps": self.module.schedule_steps, "max_steps": trainer.max_steps}
         saving = Saving(self.folder, config, describe(self.module.network, **facts), self.checkpoint)
         trainer.callbacks += [self.evaluating, saving]  # type: ignore[attr-defined]
@@ -146,7 +146,7 @@ class Run:
         start = self.checkpoint and {name: self.checkpoint[name] for name in ("global_step", "position")}
 
         def items() -> Any:
-            teaching = self.reference and (self.reference.to(trainer.strategy.root_device), trainer)
+            teaching = (self.reference.to(trainer.strategy.root_device), trainer) if self.reference else None
             return self.splits.items(start, teaching)
 
         self.checkpoint = None  # frees its file

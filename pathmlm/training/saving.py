@@ -42,7 +42,7 @@ class Saving(Callback):
         loop.automatic_optimization.optim_progress.optimizer.step.total.completed = self.saved
         # Lightning times validation by this count of micro-batches, which depends on the hardware.
         loop.batch_progress.total.ready = self.saved * trainer.accumulate_grad_batches
-        self.best = trainer.strategy.broadcast(self._best_so_far() if trainer.is_global_zero else None)
+        self.best = trainer.strategy.broadcast(self._best_so_far() if trainer.is_global_zero else 0.0)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.shards = shards_of(trainer)

@@ -35,7 +35,11 @@ def strategy_options(name: str, precision: str, on_cpu: bool) -> dict[str, Any]:
     if name in ZERO:
         strategy = Zero(int(name.split("_")[2]), name.endswith("offload"), precision, on_cpu)
         return {"strategy": strategy, "precision": None, "plugins": [ZeroPrecision(precision)]}  # type: ignore[arg-type]
-    options = {"strategy": FullySharded() if name == "fsdp" else name, "precision": precision, "plugins": []}
+    options: dict[str, Any] = {
+        "strategy": FullySharded() if name == "fsdp" else name,
+        "precision": precision,
+        "plugins": [],
+    }
     if precision == "16-mixed":  # by name, Lightning would refuse it under FSDP, and turn it into bf16 on a CPU
         device = "cpu" if on_cpu else "cuda"
         options |= {"precision": None, "plugins": [MixedPrecision("16-mixed", device, torch.amp.GradScaler(device))]}

@@ -17,17 +17,7 @@ from pathmlm.training.finetune import FineTuning
 from tests.tiny import ROOT
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    [
-        "pathmlm.cli.train",
-        "transformers.models.bert.modeling_bert",
-        "torch._dynamo",
-        "deepspeed",
-        "peft",
-        "datasets",
-        __name__,
-    ]
-)
+CONTEXT.set_forkserver_preload(["tests.training.preload"])
 
 
 @dataclass

@@ -27,6 +27,11 @@ ALL = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def one_layer(runs, tiny):
+    runs.model = tiny("bert", spread=0.2, num_hidden_layers=1)
+
+
 @pytest.mark.parametrize(("strategy", "stage", "data"), ALL)
 def test_a_run_that_is_killed_three_times_ends_as_the_unbroken_one(runs, tmp_path, strategy, stage, data):
     """An epoch is four steps, and dropout is on."""

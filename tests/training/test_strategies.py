@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-import pathmlm
+from pathmlm.model.storage import load_network
 from tests.tiny import ROWS, write_rows
 
 full = pytest.mark.full
@@ -20,7 +20,7 @@ def some(common, rare):
 
 @pytest.fixture(autouse=True)
 def no_dropout(runs, tiny):
-    runs.model = tiny("bert", spread=0.05, dropout=0.0)
+    runs.model = tiny("bert", spread=0.05, dropout=0.0, num_hidden_layers=2)
 
 
 @pytest.mark.parametrize("strategy", some([*COMMON, RARE[3]], RARE[:3]))
@@ -34,7 +34,7 @@ def test_two_ranks_with_accumulation_equal_one_process(runs, strategy):
 @pytest.mark.parametrize("strategy", some(SHARDED, ["ddp", "deepspeed_stage_2", *RARE]))
 def test_the_path_stage_equals_one_process_though_ranks_differ_in_roll_outs_and_validation(runs, tiny, strategy):
     """Three pairs among four micro-batches, ties on some ranks only, and three validation sources."""
-    runs.model = tiny("bert", dropout=0.0)
+    runs.model = tiny("bert", dropout=0.0, num_hidden_layers=2)
     flags = *runs.path_stage(), "--path.likelihood", "path", "--path.reward", "chrf", "--path.pair_every", 3
     flags += "--trainer.max_steps", 4, "--optimizer.learning_rate", "1e-4", "--optimizer.head_learning_rate", "1e-4"
     runs.finish("two", *flags, "--data.micro_batch_size", 2, strategy=strategy)
@@ -111,12 +111,15 @@ OTHERS = [(a, s) for a in ("roberta", "modernbert", "albert", "distilbert", "deb
 
 @pytest.mark.parametrize(("architecture", "strategy"), some(OTHERS[:1], OTHERS[1:]))
 def test_other_architectures_shard_and_export_with_tied_weights_and_heads(runs, tiny, cli, architecture, strategy):
-    runs.model, flags = tiny(architecture, spread=0.05), ("--model.dropout", 0, "--trainer.max_steps", 4)
+    runs.model, flags = (
+        tiny(architecture, spread=0.05, num_hidden_layers=2),
+        ("--model.dropout", 0, "--trainer.max_steps", 4),
+    )
     runs.train("one", *flags)
     runs.finish("two", *flags, strategy=strategy)
     runs.assert_close("two", "one")
     cli("export", runs.checkpoints("two")[-1], runs.folder / "exported")
-    backbone = pathmlm.model.storage.load_network(str(runs.folder / "exported")).backbone
+    backbone = load_network(str(runs.folder / "exported")).backbone
     assert backbone.get_output_embeddings().weight is backbone.get_input_embeddings().weight
     assert json.loads((runs.folder / "exported/pathmlm.json").read_text())["heads"] == ["length"]
 
