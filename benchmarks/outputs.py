@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,10 +14,13 @@ from typing import Any
 import numpy as np
 
 import pathmlm
-from pathmlm.data.rows import Columns, read_references
+from pathmlm.data.columns import Columns
+from pathmlm.data.rows import read_references
 from pathmlm.evaluation.metrics import bleu_counts, corpus_bleu, resamples
 from pathmlm.files import write_text
+from pathmlm.sequences import batched
 
+BATCH = 32
 ONE_TOKEN_PER_STEP = {"steps": 512}  # steps are capped at the target's length
 
 
@@ -66,12 +70,21 @@ class Bench:
         self.sources, self.precision = [row.source or "" for row in self.rows], precision
 
     def decode(self, model: Path, **settings: Any) -> Outputs:
+        def write(sources: list[str]) -> list[tuple[str, int]]:
+            results = _load(model, self.precision).generate(sources, batch_size=BATCH, **settings)
+            return [(result.text, result.passes) for result in results]
+
+        return self.kept(model, settings, write)
+
+    def kept(self, model: Path, settings: Any, write: Callable[[list[str]], list[tuple[str, int]]]) -> Outputs:
+        """`write` gives a batch's texts with their passes."""
         key = json.dumps([_digest(model), self.precision, settings, self.sources], sort_keys=True)
         file = Path("runs/outputs") / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
         if not file.exists():
             print(f"Decoding {model} with {settings}", file=sys.stderr, flush=True)
-            results = _load(model, self.precision).generate(self.sources, batch_size=32, **settings)
-            write_text(file, json.dumps([(result.text, result.passes) for result in results]))
+            write_text(
+                file, json.dumps([text for batch in batched(self.sources, BATCH) for text in write(list(batch))])
+            )
         texts, passes = zip(*json.loads(file.read_text()), strict=True)
         return Outputs(list(texts), fmean(passes), [row.targets for row in self.rows])
 

@@ -1,0 +1,149 @@
+"""Decoding, scoring and training speed beside the peers: medians, with the range over rounds.
+
+python benchmarks/speed.py [--data_dir DATA] [--only decoding,scoring,training]
+
+Without DATA, or on a GPU, it needs no network: scoring is left out, and training is ModernBERT-base at length 512.
+"""
+
+import argparse
+import json
+import tempfile
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import peers
+import torch
+import transformers
+from outputs import header, row
+from speed_training import training
+from timing import Times, clock, in_turn, linear_flops, matmul_rate
+
+import pathmlm
+from pathmlm.model.prepacked import prepack
+from pathmlm.model.storage import load_network
+
+TOKENS = 32
+CASES = [  # batch, source tokens, steps, peers
+    (1, 32, 4, ["GPT-2", "BART-base"]),
+    (8, 32, 4, ["GPT-2"]),
+    (1, 32, 8, ["plain sampler"]),
+    (1, 384, 8, ["plain sampler"]),
+]
+
+
+def decoding(folder: Path, device: str, rate: float, rounds: int) -> None:
+    config, on_gpu = transformers.RobertaConfig(**peers.ROBERTA_BASE), device == "cuda"
+    model, dtype = peers.save_pair_model(folder / "roberta", config), torch.bfloat16 if on_gpu else torch.float32
+    usual = {"GPT-2": peers.gpt2(), "BART-base": peers.bart()}
+    usual["plain sampler"] = transformers.AutoModelForMaskedLM.from_pretrained(model)
+    variants = {(name, "usual"): peer.to(device, dtype) for name, peer in usual.items()}
+    if on_gpu:
+        ours = {"bf16": pathmlm.load(model, precision="bf16", compile=True)}
+    else:
+        ours = {precision: pathmlm.load(model, precision=precision) for precision in ("fp32", "int8")}
+        variants |= {(name, p): peers.packed(peer, p == "int8") for name, peer in usual.items() for p in ours}
+    header("Batch, source, steps", "Precision", "Seconds", "Of the matmul rate", "Peer", "Times as fast", "Peer packed")
+    for batch, length, steps, names in CASES:
+        ids = torch.randint(5, 50000, (batch, length), device=device)
+        texts = [peers.as_text(source[2:]) for source in ids.tolist()]  # two are special tokens
+        used = list(ours)[: 2 if (batch, steps) == (1, 4) else 1]
+        rivals = {p: partial(ours[p].generate, texts, length=TOKENS, steps=steps) for p in used}
+        for (name, kind), peer in variants.items():
+            if name in names and kind in ("usual", *used):
+                run = partial(peers.plain_sampler, steps=steps) if name == "plain sampler" else peers.greedy
+                rivals[f"{name} {kind}"] = partial(run, peer, ids, TOKENS)
+        times = in_turn(rivals, rounds, warm_up=3 if on_gpu else 1)
+        flops = batch * linear_flops(config, length + steps * TOKENS, TOKENS * (steps + 1) // 2)
+        for precision, name in ((precision, name) for precision in used for name in names):
+            own, also = times[precision], times.get(f"{name} {precision}")
+            ratios = f"{times[f'{name} usual'] / own:.1f}", f"{also / own:.1f}" if also else ""
+            row(
+                f"{batch}, {length}, {steps}",
+                precision,
+                f"{own:.3f}",
+                f"{flops / own.median / rate:.0%}",
+                name,
+                *ratios,
+            )
+    paths(pathmlm.load(model, precision="bf16" if on_gpu else "fp32"), config, rate, rounds)
+
+
+def paths(lm: pathmlm.PathMLM, config: transformers.PretrainedConfig, rate: float, rounds: int) -> None:
+    """Bookkeeping is all of `generate` outside the network's passes."""
+    generate = partial(lm.generate, peers.as_text(list(range(100, 130))), length=TOKENS, steps=4)
+    marks: list[float] = []
+    lm._network.register_forward_pre_hook(lambda *_: marks.append(-clock()))
+    lm._network.register_forward_hook(lambda *_: marks.append(clock()))
+    inside: dict[int, list[float]] = {1: [], 4: []}
+
+    def run(count: int) -> None:
+        marks.clear()
+        generate(paths=count)
+        inside[count].append(sum(marks))
+
+    times = in_turn({str(count): partial(run, count) for count in inside}, rounds)
+    header("Paths", "Passes", "Times one path's time", "Of the matmul rate", "Bookkeeping, %")
+    for count, seconds in inside.items():
+        own, passes = times[str(count)], generate(paths=count)[0].passes
+        flops = linear_flops(config, 32 + passes * TOKENS, TOKENS + (passes - 1) * TOKENS // 2)
+        outside = Times(100 * (1 - np.array(seconds[1:]) / own.values))
+        row(count, passes, f"{own / times['1']:.1f}", f"{flops / own.median / rate:.0%}", f"{outside:.1f}")
+
+
+def scoring(data: Path, rate: float, rounds: int, count: int = 12) -> None:
+    with (data / "arc_easy/test.jsonl").open() as file:
+        questions = [json.loads(line) for line in islice(file, count)]
+    asked = [(f"Question: {q['question']}\nAnswer:", [f" {text}" for text in q["choices"]["text"]]) for q in questions]
+    network, plain = (
+        load_network("FacebookAI/roberta-base"),
+        transformers.AutoModelForMaskedLM.from_pretrained("FacebookAI/roberta-base"),
+    )
+    network.layout = layout = replace(network.layout, kind="suffix", attention="prefix")
+    lm, texts = (
+        pathmlm.PathMLM(prepack(network)),
+        [layout.continuation(c, o, 0) for c, options in asked for o in options],
+    )
+
+    @torch.no_grad()
+    def full_passes(model: torch.nn.Module) -> None:
+        for source, target, n in texts:
+            rows = torch.tensor([[*source, *target[:i], *[layout.mask_id] * (n - i)] for i in range(n)])
+            model(rows).logits[range(n), range(len(source), len(source) + n)].log_softmax(-1)
+
+    rivals = {"ours": lambda: [lm.score(*pair, scorer="left_to_right") for pair in asked]}
+    rivals |= {"usual": partial(full_passes, plain), "packed": partial(full_passes, peers.packed(plain, False))}
+    times, answers = in_turn(rivals, rounds, warm_up=0), [text.scored for text in texts]
+    tokens = sum(map(len, {text.source for text in texts})) + sum(n * n for n in answers)
+    share = linear_flops(plain.config, tokens, sum(answers)) / times["ours"].median / rate
+    header("ARC-Easy questions", "Seconds", "Of the matmul rate", "Times as fast as full passes", "Those packed")
+    row(
+        count,
+        f"{times['ours']:.1f}",
+        f"{share:.0%}",
+        *(f"{times[name] / times['ours']:.1f}" for name in ("usual", "packed")),
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data_dir", type=Path, help="The folder that holds arc_easy/ and e2e_nlg/.")
+    parser.add_argument("--only", default="decoding,scoring,training")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    data, rate = (
+        options.data_dir if device == "cpu" else None,
+        matmul_rate(device, torch.bfloat16 if device == "cuda" else torch.float32),
+    )
+    print(f"{device}, {torch.get_num_threads()} threads: {rate / 1e9:.0f} GFLOP/s in a large matrix product")
+    with tempfile.TemporaryDirectory() as scratch:
+        if "decoding" in options.only:
+            decoding(Path(scratch), device, rate, options.rounds)
+        if "scoring" in options.only and data:
+            scoring(data, rate, min(3, options.rounds))
+        if "training" in options.only:
+            training(Path(scratch), data, rate, options.rounds)
