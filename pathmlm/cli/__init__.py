@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 from pathmlm import __version__
 from pathmlm.errors import InputError, unknown
@@ -11,7 +12,7 @@ from pathmlm.errors import InputError, unknown
 VERBS = {
     "train": "fine-tune a masked language model, or optimise its paths",
     "generate": "generate text from a prompt or a file",
-    "eval": "run zero-shot tasks, or score generated text against references",
+    "eval": "run zero-shot tasks, or score a file of questions or references",
     "export": "turn a checkpoint into a model folder",
 }
 
@@ -35,6 +36,8 @@ def main(arguments: list[str] | None = None) -> None:
         return
     for name, value in CPU_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # results are UTF-8 in any locale
     log, handler = logging.getLogger("pathmlm"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
@@ -43,6 +46,9 @@ def main(arguments: list[str] | None = None) -> None:
         if verb not in VERBS:
             raise InputError(unknown("verb", verb, VERBS))
         import_module(f"pathmlm.cli.{verb}").main(rest)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(141) from None
     except (InputError, OSError) as error:
         print(f"pathmlm: error: {error}", file=sys.stderr)
         raise SystemExit(2) from None

@@ -84,7 +84,8 @@ def table(usual: str, lines: Lines, names: Names) -> Numbered:
     lines.seek([0, 0])
     if any(line.strip(f" \r\n{delimiter}") for line in list(islice(lines, above))):
         _note_title(lines.name, above)
-    number, reader = above + 1, csv.reader(lines, delimiter=delimiter, strict=True)
+    spaced = bool(head) and f"{delimiter} " in head[above]  # as in "source, target"
+    number, reader = above + 1, csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     try:
         header = next((cells for cells in reader if any(cells)), [])
         if twice := [name for name in header if plain(name) in (names or ()) and header.count(name) > 1]:

@@ -33,9 +33,10 @@ class PathOptimisation(FineTuning):
         self.reference.to(device)
 
     def loss(self, batch: MicroBatch) -> Tensor:
-        path = self.config.path
+        # First, since autocast keeps the weights that it has cast, and those of a roll-out would carry no gradient.
+        loss, path = self.supervised_loss(batch), self.config.path
         if not path.rolls_out:
-            return self.supervised_loss(batch)
+            return loss
         for name in METRICS:  # a rank may have no pair, or only ties
             self.tally.add(name, 0, 0)
         draws = [draw for draw in batch.draws if draw.place % path.pair_every == 0 and len(draw.example.target) > 1]
@@ -43,10 +44,9 @@ class PathOptimisation(FineTuning):
         if not draws and self.lockstep:
             draws, weight, tally = [self._filler()], 0.0, Tally()
         if not draws:
-            return self.supervised_loss(batch)
+            return loss
         with self.decoder() as decoder:
             pairs = self._ranked_pairs(decoder, draws, tally)
-        loss = self.supervised_loss(batch)
         with without_dropout(self.network):  # paths are compared with a reference that has none either
             return loss + weight * self._path_loss(pairs, tally)
 

@@ -74,7 +74,9 @@ def shards_of(trainer: Trainer) -> Shards:
 def follow_launcher(trainer: Trainer) -> None:
     """Where rank zero starts the other ranks, they exit when it dies. Under NCCL they would wait for half an hour."""
     environment = getattr(trainer.strategy, "cluster_environment", None)
-    if isinstance(environment, LightningEnvironment) and not environment.creates_processes_externally:
+    if not isinstance(environment, LightningEnvironment):
+        return
+    if not environment.creates_processes_externally:
         os.environ[LAUNCHER] = str(os.getpid())
     elif launcher := os.environ.get(LAUNCHER):
 

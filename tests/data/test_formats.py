@@ -21,7 +21,7 @@ CELLS = st.one_of(
     st.text("abc é,;\t\n\"'\\{}[]", min_size=1).filter(str.strip),
 )
 TABLES = st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=6)
-HEADERS = st.sampled_from([("source", "target"), ("Source", " TARGET "), ("prompt", "completion"), ("Input", "Output")])
+HEADERS = st.sampled_from([("source", "target"), ("Source", "TARGET "), ("prompt", "completion"), ("Input", "Output")])
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,7 @@ def read(path, **columns):
         ("a.jsonl", b'\xef\xbb\xbf{"source": "007", "references": ["a, b"]}\r\n'),
         ("a.jsonl.gz", gzip.compress(b'{"source": "007", "target": "a, b"}', mtime=0)),
         ("a.csv", b'source,target\r\n007,"a, b"\r\n'),
+        ("a.csv", b'source, target\n007, "a, b"\n'),
         ("a.tsv", b"source\ttarget\n007\ta, b\n"),
     ],
 )

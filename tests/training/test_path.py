@@ -107,3 +107,12 @@ def test_rewards_use_all_references_and_rank_closer_texts_higher(name):
     assert reward(references[1], references) == pytest.approx(1)
     assert 1 > reward("rain in Oslo on Friday", references) > reward("wind", references) >= reward("", references) == 0
     assert exact_match("rain at Oslo", references) == 2 / 5
+
+
+def test_roll_outs_under_autocast_leave_the_gradients_whole(runs, tiny):
+    runs.model = tiny("bert", spread=0.05, dropout=0.0)
+    flags = *runs.path_stage(), "--path.teacher.sources", 0, "--trainer.max_steps", 1, "--path.order_head", "false"
+    flags += "--path.likelihood", "path", "--optimizer.weight_decay", 0, "--trainer.precision", "bf16-mixed"
+    runs.finish("run", *flags, strategy="deepspeed_stage_2", ranks=1)
+    before, after = runs.weights("base"), runs.weights("run")
+    assert not [name for name in after if "dense.weight" in name and after[name].equal(before[name])]
