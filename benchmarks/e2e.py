@@ -5,7 +5,8 @@ python benchmarks/e2e.py --data_dir DATA
 
 from pathlib import Path
 
-from outputs import ONE_TOKEN_PER_STEP, Bench, arguments, flags, header, row
+from outputs import ONE_TOKEN_PER_STEP, Bench, arguments, flags
+from tables import header, row
 
 MODEL = Path("runs/e2e/model")
 

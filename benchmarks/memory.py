@@ -8,13 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import peers
-import transformers
-from outputs import header, row
+from tables import header, row
 
 TINY = {
     "vocab_size": 1000,
@@ -33,23 +30,26 @@ COMMANDS = {
 
 
 def measure(command: str, count: int, folder: Path) -> tuple[float, float]:
-    """Megabytes and seconds."""
+    """Megabytes, and CPU seconds on one thread."""
     rng = np.random.default_rng(0)
     with (folder / "rows.jsonl").open("w") as file:
-        for ids in (rng.integers(5, 1000, 24).tolist() for _ in range(count)):
-            print(json.dumps({"source": peers.as_text(ids[:12]), "target": peers.as_text(ids[12:])}), file=file)
-    words, start = command.format(folder=tempfile.mkdtemp(dir=folder)).split(), time.perf_counter()
+        for ids in ([f"w{i}" for i in rng.integers(5, 1000, 24).tolist()] for _ in range(count)):
+            print(json.dumps({"source": " ".join(ids[:12]), "target": " ".join(ids[12:])}), file=file)
+    words = command.format(folder=tempfile.mkdtemp(dir=folder)).split()
     process = subprocess.Popen([sys.executable, "-m", "pathmlm", *words], cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{command} failed.")
-    return usage.ru_maxrss / 1024, time.perf_counter() - start
+    return usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
 
 
 if __name__ == "__main__":
+    os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", CUDA_VISIBLE_DEVICES="")
     with tempfile.TemporaryDirectory() as scratch:
-        peers.save_pair_model(Path(scratch) / "model", transformers.BertConfig(**TINY))
-        header("Command", "Rows at 1×", "MB at 1×", "MB at 10×", "Seconds at 1×", "Seconds at 10×")
+        # In a process of its own: a child's peak memory counts from its parent's.
+        save = f"from peers import *; save_pair_model(Path('{scratch}/model'), transformers.BertConfig(**{TINY}))"
+        subprocess.run([sys.executable, "-c", save], cwd=Path(__file__).parent, check=True)
+        header("Command", "Rows at 1×", "MB at 1×", "MB at 10×", "CPU seconds at 1×", "CPU seconds at 10×")
         for name, (count, command) in COMMANDS.items():
             megabytes, seconds = zip(*(measure(command, n, Path(scratch)) for n in (count, 10 * count)), strict=True)
             row(name, f"{count:,}", *(f"{value:.0f}" for value in (*megabytes, *seconds)))

@@ -96,16 +96,6 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*names: str) -> None:
-    print()
-    row(*names)
-    row(*["---"] * len(names))
-
-
 def flags(settings: dict[str, Any]) -> str:
     return "`" + " ".join(f"--{name} {value}" for name, value in settings.items()) + "`"
 

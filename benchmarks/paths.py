@@ -5,7 +5,8 @@ python benchmarks/paths.py --data_dir DATA
 
 from pathlib import Path
 
-from outputs import ONE_TOKEN_PER_STEP, Bench, Estimate, arguments, flags, header, row
+from outputs import ONE_TOKEN_PER_STEP, Bench, Estimate, arguments, flags
+from tables import header, row
 
 BASE, STAGE = Path("runs/e2e/model"), Path("runs/e2e-path/model")
 

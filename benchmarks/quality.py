@@ -8,7 +8,8 @@ from pathlib import Path
 
 import causal
 import peers
-from outputs import Bench, arguments, header, row
+from outputs import Bench, arguments
+from tables import header, row
 from timing import Times, in_turn
 
 import pathmlm

@@ -17,8 +17,8 @@ import numpy as np
 import peers
 import torch
 import transformers
-from outputs import header, row
 from speed_training import training
+from tables import header, row
 from timing import Times, clock, in_turn, linear_flops, matmul_rate
 
 import pathmlm

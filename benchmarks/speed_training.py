@@ -8,7 +8,7 @@ import numpy as np
 import peers
 import torch
 import transformers
-from outputs import header, row
+from tables import header, row
 from timing import Times, clock, linear_flops
 from torch.nn.utils.rnn import pad_sequence
 

@@ -38,6 +38,7 @@ def main(arguments: list[str] | None = None) -> None:
         os.environ.setdefault(name, value)
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # results are UTF-8 in any locale
+    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)  # it logs to stdout
     log, handler = logging.getLogger("pathmlm"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -6,7 +6,7 @@ Weights stay in fp32 under autocast. DeepSpeed's own bf16 and fp16 would round t
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -35,10 +35,7 @@ class Zero(DeepSpeedStrategy):
     def __init__(self, stage: int, offload: bool, precision: str, on_cpu: bool) -> None:
         if on_cpu:
             os.environ["DS_ACCELERATOR"] = "cpu"
-        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):  # noqa: PTH123
-            self.deepspeed = optional_import("deepspeed", "deepspeed")  # binds its log to standard output
-        for handler in logging.getLogger("DeepSpeed").handlers[:]:
-            logging.getLogger("DeepSpeed").removeHandler(handler)
+        self.deepspeed = optional_import("deepspeed", "deepspeed")
         zero: dict[str, Any] = {"stage": stage}
         if offload:
             zero["offload_optimizer"] = {"device": "cpu"}
