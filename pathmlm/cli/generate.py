@@ -59,14 +59,14 @@ def main(arguments: list[str]) -> None:
         generator, total = Generator(network, settings, spread), None
         numbered: Callable[[], Iterable[tuple[int, str]]] = corpus.sources if corpus else lambda: [(1, parsed.prompt)]
         if piped:
-            sources = _checked(piped_sources(columns), generator, prefix)
+            sources, echoed = tee(_checked(piped_sources(columns), generator, prefix))
         else:
-            total, sources = _check_all(numbered, generator, prefix), (text for _, text in numbered())
+            total = _check_all(numbered, generator, prefix)
+            sources, echoed = (text for _, text in numbered()), (text for _, text in numbered())
         resumable = (
             identity(parsed, f"{network.fingerprint} {fingerprint_of(corpus.shards)}") if corpus and path else None
         )
         output = stack.enter_context(Output(path, resumable, parsed.overwrite, settings.batch_size))
-        sources, echoed = tee(sources)
         first = [text for _, text in islice(numbered(), min(output.done, REPORT_ROWS))]
         results = generator.run((prefix + source for source in sources), output.done, parsed.show)
         shown = tqdm(

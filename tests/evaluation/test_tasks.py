@@ -22,7 +22,7 @@ CHOICES = ["rain", "sun in Rome", "wind", "clouds on Monday"]
 def manager():
     """Indexing the harness's thousands of task files takes seconds, so only a few folders are read, once."""
     root = Path(lm_eval.tasks.__file__).parent
-    return lm_eval.tasks.TaskManager(include_path=[root / "arc"], include_defaults=False)
+    return lm_eval.tasks.TaskManager(include_path=[root / "arc", root / "piqa"], include_defaults=False)
 
 
 @pytest.fixture(autouse=True)
@@ -205,3 +205,15 @@ def test_two_ranks_count_each_question_once(cli, tiny, tmp_path, strategy):
     runs.train("one", *flags)
     runs.finish("two", *flags, strategy=strategy)
     assert runs.metrics("two") == pytest.approx(runs.metrics("one"), rel=1e-3)
+
+
+def test_without_a_training_split_no_question_is_among_its_own_examples(cli, tiny, tmp_path, monkeypatch):
+    (tmp_path / "piqa").mkdir()
+    rows = [{"goal": f"goal {i}", "sol1": "a", "sol2": "b", "label": 0} for i in range(3)]
+    write_rows(tmp_path / "piqa/validation.jsonl", rows)
+    asked = []
+    monkeypatch.setattr(
+        HarnessModel, "scores", lambda _, requests: [asked.append(r.args[0]) or (0, 0) for r in requests]
+    )
+    cli("eval", tiny("bert"), "--tasks", "piqa", "--data_dir", tmp_path, "--shots", 2)
+    assert len(asked) == 6 and all(prompt.count(row["goal"]) == 1 for prompt in asked for row in rows)
