@@ -79,7 +79,7 @@ class Writer:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=120)
     options = parser.parse_args()
     if MODEL.exists():
         raise SystemExit(f"{MODEL} exists already.")
