@@ -14,7 +14,7 @@ from pathmlm.decoding.settings import Decoding
 from pathmlm.decoding.state import Start
 from pathmlm.model.batch import Ids, Tokens
 from pathmlm.model.layout import Layout
-from pathmlm.model.network import Network
+from pathmlm.model.network import Network, Output
 from pathmlm.randomness import seed_at
 
 
@@ -52,7 +52,8 @@ def parallel(network: Network, settings: Decoding, jobs: Sequence[Job]) -> list[
 def search_jobs(search: Search, jobs: Sequence[Job]) -> list[Outcome]:
     network, settings = search.network, search.settings
     source = Tokens.of([job.source for job in jobs], network.device)
-    encoded = network(source, predict_length=jobs[0].target is None)
+    predicts = jobs[0].target is None
+    encoded = network(source, predict_length=predicts) if predicts or network.compiles else Output(cache=[])
     starts = []
     for row, job in enumerate(jobs):
         targets = [job.target]

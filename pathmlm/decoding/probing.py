@@ -37,7 +37,7 @@ class Prober:
     def __call__(self, probes: Sequence[Probe]) -> list[Reading]:
         texts = self.texts
         # Even a cached source's keys are laid out once per row, so they count a little.
-        source_cost = texts.source.ids.shape[1] // (1 if self.cache is None else 8)
+        source_cost = texts.source.ids.shape[1] // (8 if self.cache else 1)
         size = max(1, TOKENS_AT_ONCE // (texts.target.ids.shape[1] + source_cost))
         return [reading for at in range(0, len(probes), size) for reading in self._run(probes[at : at + size])]
 

@@ -100,7 +100,7 @@ class Search:
             values = {"token": token, "logp": logp.gather(1, token[:, None])[:, 0]}
             return values | ({"measure": self.order.measure(logp)} if self.order.measure else {})
 
-        output = self.network(batch, state.fresh, reader, cache=cache)
+        output = self.network(batch, state.fresh, reader, cache=cache, hidden=self.learned)
         read, hidden = output.read, state.hidden
         if self.learned and batch.target.padded:
             hidden = output.hidden.unflatten(0, state.tokens.shape)

@@ -36,22 +36,37 @@ class Slots(NamedTuple):
         return cls(index.clamp(min=0) + start, real, tokens.positions)
 
 
+class Gathering:
+    """Takes rows of slots out of the flat sequence, without a copy where they stand there just so."""
+
+    def __init__(self, slots: Slots, padded: bool) -> None:
+        self.shape, self.places = slots.places.shape, slots.places.flatten()
+        self.in_place = not padded and self.places.equal(torch.arange(len(self.places), device=self.places.device))
+
+    def __call__(self, flat: Tensor) -> Tensor:
+        """[tokens, heads, head size] to [rows, heads, width, head size]."""
+        taken = flat[: len(self.places)] if self.in_place else flat.index_select(0, self.places)
+        return taken.unflatten(0, self.shape).transpose(1, 2)
+
+
 class Block:
-    """Rows of queries, and the keys that each row may see."""
+    """Rows of queries, and the keys that each row may see. The host reads them here, so that no layer has to wait."""
 
     def __init__(self, queries: Slots, keys: Slots, padded: bool = False) -> None:
         self.queries, self.keys = queries, keys
-        self.real = None if padded else queries.real.flatten().nonzero()[:, 0]  # here, so that no layer has to wait
+        self.query_rows, self.key_rows = Gathering(queries, padded), Gathering(keys, padded)
+        self.real = None if padded or queries.real.all() else queries.real.flatten().nonzero()[:, 0]
+        self.visible = keys.real[:, None, None, :] if padded or not keys.real.all() else None
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, window: int | None, **options: Any) -> Tensor:
         """[tokens, heads, head size] each, to the same for this block's real queries."""
-        visible = self.keys.real[:, None, :]
+        visible = self.visible
         if window is not None:
             near = (self.queries.positions[:, :, None] - self.keys.positions[:, None, :]).abs() <= window
-            visible = visible & (near | ~self.queries.real[:, :, None])  # a row that sees nothing would give NaN
-        rows = _rows(query, self.queries), _rows(key, self.keys), _rows(value, self.keys)
-        mixed = scaled_dot_product_attention(*rows, attn_mask=visible[:, None], **options)
-        flat = mixed.transpose(1, 2).flatten(0, 1)
+            near = near | ~self.queries.real[:, :, None]  # a row that sees nothing would give NaN
+            visible = (self.keys.real[:, None, :] & near)[:, None]
+        rows = self.query_rows(query), self.key_rows(key), self.key_rows(value)
+        flat = scaled_dot_product_attention(*rows, attn_mask=visible, **options).transpose(1, 2).flatten(0, 1)
         return flat if self.real is None else flat.index_select(0, self.real)
 
 
@@ -65,7 +80,10 @@ class Packing:
     cached: SourceCache | None = None
     """Keys and values that stand before the flat sequence."""
     recorded: SourceCache | None = None
-    """Receives this pass's keys and values."""
+    """Receives the keys and values of this pass's sources, which are its first `source_tokens`."""
+    source_tokens: int | None = None
+    wanted: Tensor | None = None
+    """The places whose final states are read; None for all. A backbone may skip the others' last layer."""
     calls: int = field(default=0, init=False)
 
     @classmethod
@@ -87,16 +105,22 @@ class Packing:
             positions = (target.positions * target.real).flatten()
             return cls(batch.target.ids.flatten(), positions, [Block(queries, seen, padded=True)], cached=cache)
         ids, positions = batch.target.ids[target.real], target.positions[target.real]
-        if cache is not None:
+        if cache:
             return cls(ids, positions, [Block(queries, seen)], cached=cache)
         ids = torch.cat([batch.source.ids[source.real], ids])
         positions = torch.cat([source.positions[source.real], positions])
-        return cls(ids, positions, [Block(source, source), Block(target, seen)])
+        return cls(ids, positions, [Block(source, source), Block(target, seen)], None, cache, int(start))
 
-
-def _rows(flat: Tensor, slots: Slots) -> Tensor:
-    """[tokens, heads, head size] to [rows, heads, width, head size]."""
-    return flat.index_select(0, slots.places.flatten()).unflatten(0, slots.places.shape).transpose(1, 2)
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, window: int | None = None, **options: Any) -> Tensor:
+        """One layer's attention. All are [tokens, heads, head size]."""
+        if self.recorded is not None:
+            self.recorded.append((key[: self.source_tokens].clone(), value[: self.source_tokens].clone()))
+        if self.cached is not None:
+            source_key, source_value = self.cached[self.calls]
+            key, value = torch.cat([source_key, key]), torch.cat([source_value, value])
+            self.calls += 1
+        mixed = [block.attend(query, key, value, window, **options) for block in self.blocks]
+        return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
 
 
 def packed_attention(
@@ -114,15 +138,8 @@ def packed_attention(
 ) -> tuple[Tensor, None]:
     """transformers' attention interface: [1, heads, tokens, head size] in, [1, tokens, heads, head size] out."""
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
-    if packing.recorded is not None:
-        packing.recorded.append((key, value))
-    if packing.cached is not None:
-        source_key, source_value = packing.cached[packing.calls]
-        key, value = torch.cat([source_key, key]), torch.cat([source_value, value])
-        packing.calls += 1
     window = None if sliding_window is None else sliding_window - 1  # ModernBERT passes its half-width plus one
-    mixed = [block.attend(query, key, value, window, dropout_p=dropout, scale=scaling) for block in packing.blocks]
-    return (mixed[0] if len(mixed) == 1 else torch.cat(mixed))[None], None
+    return packing.attend(query, key, value, window, dropout_p=dropout, scale=scaling)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, packed_attention)

@@ -60,12 +60,19 @@ class Batch:
         """[targets, width]: positions run on from the source."""
         return self.source.lengths[self.owner, None] + self.target.positions
 
-    def joined(self) -> Tokens:
-        """Each target behind a copy of its source, with no gap."""
+    def distinct(self) -> tuple["Batch", Tensor]:
+        """Without the targets that repeat another under the same source, and each target's row in that batch."""
+        target = self.target
+        rows = torch.cat([self.owner[:, None], target.lengths[:, None], target.ids * target.real], dim=1)
+        kinds, kind = rows.unique(dim=0, return_inverse=True)
+        return Batch(self.source, Tokens(kinds[:, 2:], kinds[:, 1]), kinds[:, 0]), kind
+
+    def joined(self) -> tuple[Tokens, Tensor]:
+        """Each target behind a copy of its source, with no gap, and which of the real tokens are the targets'."""
         lengths = self.source.lengths[self.owner] + self.target.lengths
         source, real = self.source.ids[self.owner], self.target.real
         joined = Tokens(source.new_zeros(len(source), int(lengths.max())), lengths)
         width = min(source.shape[1], joined.ids.shape[1])
         joined.ids[:, :width] = source[:, :width]
         joined.ids[real.nonzero()[:, 0], self.target_positions[real]] = self.target.ids[real]
-        return joined
+        return joined, (joined.positions >= self.source.lengths[self.owner, None])[joined.real]

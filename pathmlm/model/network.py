@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from pathmlm.model import architectures
-from pathmlm.model.attention import IMPLEMENTATION, Packing, SourceCache
+from pathmlm.model.attention import IMPLEMENTATION, Packing, Slots, SourceCache
 from pathmlm.model.batch import Batch, Tokens
 from pathmlm.model.heads import Filled, LengthHead, OrderHead
 from pathmlm.model.layout import Layout
@@ -43,7 +43,7 @@ class Output(NamedTuple):
     """[sources, max_length + 1]"""
     cache: SourceCache | None = None
     hidden: Tensor | None = None
-    """The target's hidden states, [real tokens, hidden size]."""
+    """The target's hidden states, [real tokens, hidden size], if they were asked for."""
     priority: Tensor | None = None
     """The order head's, [rows, width]."""
     spacing: Tensor | None = None
@@ -104,11 +104,13 @@ class Network(nn.Module):
         cache: SourceCache | None = None,
         predict_length: bool = False,
         in_source: tuple[Tensor, Reader] | None = None,
+        hidden: bool = False,
     ) -> Output:
         """Run a batch and apply `reader` at the target positions `where` [targets, width].
 
         Given sources alone, return their cache (with prefix attention), which later passes over the same sources
-        take as `cache`. `predict_length` needs the sources to be encoded, so it does not go with `cache`.
+        take as `cache`. An empty `cache` is filled by the pass, which saves the sources a pass of their own.
+        `predict_length` needs the sources to be encoded, so it does not go with `cache`.
         `in_source` is a second `where` and `reader`, for sources that have one target each.
         Given filled states, run the order head alone.
         """
@@ -119,6 +121,11 @@ class Network(nn.Module):
         assert where is not None and reader is not None
         if batch.target.padded:
             return self._padded_pass(batch, reader, cache)
+        if not (torch.is_grad_enabled() or self.training or predict_length or in_source):
+            states = self._shared_pass(batch, batch.target.real if hidden else where, cache)
+            return Output(
+                self._read(states[where[batch.target.real]], where, reader), hidden=states if hidden else None
+            )
         length_logits = None
         if self.layout.attention == "prefix":
             states = self._run(Packing.prefix(batch, cache))
@@ -127,15 +134,29 @@ class Network(nn.Module):
             if predict_length:
                 length_logits = self._length_logits(source_states, batch.source)
         else:
-            joined = batch.joined()
-            in_target = (joined.positions >= batch.source.lengths[batch.owner, None])[joined.real]
+            joined, in_target = batch.joined()
             states = self._separately(joined)
             source_states, target_states = states[~in_target], states[in_target]
             if predict_length:  # in a pass of its own: these source states have seen how long the target is
                 length_logits = self._source_pass(batch.source, True).length_logits
         read = self._read(target_states[where[batch.target.real]], where, reader)
         source_read = in_source and self._read(source_states[in_source[0][batch.source.real]], *in_source)
-        return Output(read, source_read, length_logits, hidden=target_states)
+        return Output(read, source_read, length_logits, hidden=target_states if hidden else None)
+
+    def _shared_pass(self, batch: Batch, wanted: Tensor, cache: SourceCache | None) -> Tensor:
+        """The targets' states, valid where `wanted` [targets, width]. Equal targets of one source run once."""
+        distinct, row = batch.distinct()
+        places = Slots.of(distinct.target).places[row]
+        count = int(distinct.target.lengths.sum())
+        needed = places[wanted].unique()
+        if self.layout.attention == "prefix":
+            packing = Packing.prefix(distinct, cache)
+            start = len(packing.ids) - count
+            states = self._run(packing, start + needed)[start:]
+        else:
+            joined, in_target = distinct.joined()
+            states = self._separately(joined, in_target.nonzero()[needed, 0])[in_target]
+        return states[places[batch.target.real]]
 
     def _padded_pass(self, batch: Batch, reader: Reader, cache: SourceCache | None) -> Output:
         """Reads every position."""
@@ -147,7 +168,7 @@ class Network(nn.Module):
     def _source_pass(self, source: Tokens, predict_length: bool) -> Output:
         if self.layout.attention == "prefix":
             packing = Packing.separate(source, record=True)
-            states = self._run(packing)
+            states = self._run(packing, None if predict_length else packing.ids[:0])
             logits = self._length_logits(states, source) if predict_length else None
             return Output(length_logits=logits, cache=packing.recorded)
         return Output(length_logits=self._length_logits(self._separately(source), source) if predict_length else None)
@@ -158,14 +179,15 @@ class Network(nn.Module):
             residual, spacing = head(filled, embeddings)
         return Output(priority=filled.logp + residual, spacing=spacing)
 
-    def _separately(self, tokens: Tokens) -> Tensor:
+    def _separately(self, tokens: Tokens, wanted: Tensor | None = None) -> Tensor:
         """States [real tokens, hidden size] with full attention inside each row."""
         if self.packed:
-            return self._run(Packing.separate(tokens))
+            return self._run(Packing.separate(tokens), wanted)
         ids = tokens.ids.masked_fill(~tokens.real, self.layout.tokenizer.pad_token_id or 0)
         return self.backbone.base_model(input_ids=ids, attention_mask=tokens.real.long())[0][tokens.real]
 
-    def _run(self, packing: Packing) -> Tensor:
+    def _run(self, packing: Packing, wanted: Tensor | None = None) -> Tensor:
+        packing.wanted = wanted
         positions = packing.positions[None] + self.first_position
         return self.backbone.base_model(input_ids=packing.ids[None], position_ids=positions, packing=packing)[0][0]
 

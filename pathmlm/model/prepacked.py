@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from pathmlm.errors import InputError
+from pathmlm.model.lean import make_lean
 from pathmlm.model.network import Network
 
 USUAL_ROWS = 512  # a hint for the layout; any number of rows works
+STEPS = 254  # one fewer than a byte has, so that rounding cannot leave it
 
 
 class PrepackedLinear(nn.Module):
@@ -30,9 +32,8 @@ class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         weight = linear.weight.detach()
-        largest = (
-            127 if torch.cpu._is_vnni_supported() else 63
-        )  # without VNNI, sums of two products saturate in 16 bits
+        # Without VNNI, sums of two products saturate in 16 bits.
+        largest = 127 if torch.cpu._is_vnni_supported() else 63
         self.scales = weight.abs().amax(1).clamp(min=1e-12) / largest
         rounded = (weight / self.scales[:, None]).round_().to(torch.int8)
         self.packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
@@ -44,13 +45,13 @@ class Int8Linear(nn.Module):
             return inputs.new_zeros(*inputs.shape[:-1], len(self.bias))
         rows = inputs.flatten(0, -2)
         low = rows.amin(1, keepdim=True)
-        step = ((rows.amax(1, keepdim=True) - low) / 255).clamp_(min=1e-12)
-        zero = (-low / step).round_()
-        levels = (rows / step).add_(zero + 0.5).clamp_(0, 255).to(torch.uint8)
+        step = rows.amax(1, keepdim=True).sub_(low).div_(STEPS).clamp_(min=1e-12)
+        zero = low.div_(step).round_()  # a whole number of steps, so that 0 stays exact
+        levels = torch.addcdiv(0.5 - zero, rows, step).to(torch.uint8)
         product = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        return product.addcmul_(zero, self.sums, value=-1).mul_(step).add_(self.bias).unflatten(0, inputs.shape[:-1])
+        return torch.addcmul(self.bias, product.addcmul_(zero, self.sums), step).view(*inputs.shape[:-1], -1)
 
 
 def pack_linears(module: nn.Module, int8: bool) -> None:
@@ -61,7 +62,8 @@ def pack_linears(module: nn.Module, int8: bool) -> None:
 
 
 def prepack(network: Network, int8: bool = False) -> Network:
-    """Replace the backbone's linear layers in place, where that is known to work."""
+    """Rebuild the backbone in place for inference, as far as that is known to work."""
+    make_lean(network.backbone)
     on_x86 = network.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if on_x86 and torch.backends.mkldnn.is_available() and network.packed and network.backbone.dtype == torch.float32:
         pack_linears(network.backbone, int8)

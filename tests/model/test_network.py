@@ -1,9 +1,11 @@
 import pytest
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from pathmlm.model import network as network_module
-from pathmlm.model.architectures import checkpoint_activations
+from pathmlm.model.architectures import checkpoint_activations, layers
 from pathmlm.model.batch import Batch
+from pathmlm.model.lean import make_lean
 from pathmlm.model.network import read_gold
 from pathmlm.model.storage import load_network
 from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, Plain, as_pair_model
@@ -57,6 +59,44 @@ def test_a_cached_pass_runs_only_target_tokens_and_projects_only_what_is_read(ne
     for hook in hooks:
         hook.remove()
     assert seen == [batch.target.lengths.sum(), where.sum()]
+
+
+@pytest.mark.parametrize("architecture", PREFIX_ARCHITECTURES)
+def test_an_empty_cache_is_filled_by_the_first_pass(tiny, architecture):
+    network, cache = as_pair_model(tiny(architecture)), []
+    batch = Batch.of(*examples(network.layout))
+    with torch.no_grad():
+        network(batch, batch.target.real, everything, cache=cache)
+        torch.testing.assert_close(cache, network(batch.source).cache, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("attention", ["prefix", "full"])
+@pytest.mark.parametrize("architecture", PREFIX_ARCHITECTURES)
+def test_lean_layers_and_repeated_targets_read_what_transformers_reads(tiny, architecture, attention):
+    network = as_pair_model(tiny(architecture), attention)
+    (sources, targets), plain, seen = examples(network.layout), Plain(network), []
+    sources, targets = [*sources, sources[1], sources[2]], [*targets, targets[1], targets[1]]  # one repeats a row
+    batch = Batch.of(sources, targets)
+    where = batch.target.real & ((batch.target.positions + torch.arange(6)[:, None]) % 3 == 0)
+    make_lean(network.backbone)
+    with torch.no_grad():
+        cache = network(batch.source).cache
+        network.backbone.get_input_embeddings().register_forward_hook(lambda _, __, out: seen.append(out.shape[1]))
+        ours = torch.stack(list(network(batch, where, everything, cache=cache).read.values()), -1)
+    expected = pad_sequence([plain.logp(*pair)[:, ::16] for pair in zip(sources, targets, strict=True)], True)
+    torch.testing.assert_close(ours[where], expected[where], atol=2e-4, rtol=0)
+    assert seen == [sum(len(targets[i]) + (attention == "full") * len(sources[i]) for i in (0, 1, 2, 3, 5))]
+
+
+def test_the_last_lean_layer_finishes_only_what_is_read(tiny):
+    network, seen = as_pair_model(tiny("roberta")), []
+    batch = Batch.of(*examples(network.layout))
+    where = batch.target.ids == network.layout.mask_id
+    make_lean(network.backbone)
+    layers(network.backbone)[-1].widen.register_forward_hook(lambda _, __, out: seen.append(len(out)))
+    with torch.no_grad():
+        network(batch, where, everything, cache=network(batch.source).cache)
+    assert seen == [0, where.sum()]
 
 
 def test_logits_in_small_chunks_give_the_same(network, monkeypatch):
