@@ -1,12 +1,18 @@
-"""Four ways to score a continuation. Each takes a prober over the texts, and gives one `Score` per text."""
+"""The ways to score a continuation. Each takes a prober over the texts, and gives one `Score` per text."""
 
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from math import comb
 from typing import TYPE_CHECKING, NamedTuple
 
+import torch
+
 from pathmlm.decoding.probing import Probe, Prober
+from pathmlm.errors import InputError
+from pathmlm.model.batch import Batch, Tokens
+from pathmlm.model.heads import Filled
 from pathmlm.model.layout import Continuation
+from pathmlm.model.network import read_gold
 from pathmlm.randomness import rng_at
 
 if TYPE_CHECKING:
@@ -70,6 +76,24 @@ def path(prober: Prober, texts: Sequence[Continuation], settings: "Scoring") -> 
     return [beam[()] for beam in beams]
 
 
+def learned(prober: Prober, texts: Sequence[Continuation], settings: "Scoring") -> list[Score]:
+    """As `path` with one order, but the order head, shown the true tokens, picks the next to reveal."""
+    network, batch = prober.network, prober.texts
+    if "order" not in network.heads:
+        raise InputError("this model has no order head. Train one with `stage: path`, or choose another scorer.")
+    masked = batch.target.positions < batch.owner.new_tensor([text.scored for text in texts])[:, None]
+    logp, top = torch.zeros(masked.shape, device=network.device), torch.ones_like(masked)
+    while len(rows := masked.any(-1).nonzero()[:, 0]):
+        gold, where = Tokens(batch.target.ids[rows], batch.target.lengths[rows]), masked[rows]
+        state = Tokens(gold.ids.masked_fill(where, network.layout.mask_id), gold.lengths)
+        asked = Batch(batch.source, state, batch.owner[rows])
+        output = network(asked, where, read_gold(gold.ids), cache=prober.cache, hidden=True)
+        logp[rows], top[rows] = output.read["logp"].where(where, logp[rows]), output.read["top"].where(where, top[rows])
+        priority = network(Filled(gold.laid_out(output.hidden), gold, logp[rows], where)).priority
+        masked[rows, priority.masked_fill(~where, -torch.inf).argmax(-1)] = False
+    return list(map(Score, logp.sum(-1).tolist(), top.all(-1).tolist()))
+
+
 def _summed(prober: Prober, count: int, probes: list[Probe], weights: list[float]) -> list[Score]:
     scores = [Score(0.0, True)] * count
     for probe, weight, reading in zip(probes, weights, prober(probes), strict=True):
@@ -83,4 +107,5 @@ SCORERS: dict[str, Callable[[Prober, Sequence[Continuation], "Scoring"], list[Sc
     "path": path,
     "span": span,
     "elbo": elbo,
+    "learned": learned,
 }

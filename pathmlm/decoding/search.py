@@ -101,15 +101,10 @@ class Search:
             return values | ({"measure": self.order.measure(logp)} if self.order.measure else {})
 
         output = self.network(batch, state.fresh, reader, cache=cache, hidden=self.learned)
-        read, hidden = output.read, state.hidden
-        if self.learned and batch.target.padded:
-            hidden = output.hidden.unflatten(0, state.tokens.shape)
-        elif self.learned:
-            hidden = output.hidden.new_zeros(*state.tokens.shape, output.hidden.shape[1])
-            hidden[batch.target.real] = output.hidden
+        read = output.read
         return replace(
             state,
-            hidden=hidden,
+            hidden=batch.target.laid_out(output.hidden) if self.learned else state.hidden,
             tokens=read["token"].where(state.fresh, state.tokens),
             logp=read["logp"].where(state.fresh, state.logp),
             measure=read.get("measure", state.measure).where(state.fresh, state.measure),

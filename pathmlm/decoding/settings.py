@@ -150,7 +150,7 @@ class Scoring:
     """How to score a continuation."""
 
     scorer: str = "span"
-    """span, left_to_right, path or elbo."""
+    """span, left_to_right, path, elbo, or learned for a model with an order head."""
     orders: int = 1
     """`path`: how many orders to keep."""
     span: int = 3

@@ -39,6 +39,12 @@ class Tokens:
         """[rows, width]: true where there is a token."""
         return self.positions < self.lengths[:, None]
 
+    def laid_out(self, states: Tensor) -> Tensor:
+        """[tokens that went through the layers, size] to [rows, width, size]."""
+        if self.padded:
+            return states.unflatten(0, self.ids.shape)
+        return states.new_zeros(*self.ids.shape, states.shape[1]).index_put_((self.real,), states)
+
 
 @dataclass
 class Batch:

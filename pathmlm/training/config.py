@@ -219,6 +219,8 @@ class TrainConfig:
         metrics = ["masked_loss", "length_loss", "accuracy", *(GENERATION_METRICS if generates else [])]
         if self.checkpoint.best not in metrics and not ("/" in self.checkpoint.best and self.evaluation.tasks):
             yield unknown("checkpoint.best", self.checkpoint.best, metrics) + " evaluation.* adds more."
+        if self.evaluation.scorer == "learned" and not (self.stage == "path" and self.path.order_head):
+            yield "evaluation.scorer `learned` needs `stage: path` with an order head. Choose another scorer."
         if self.stage == "path":
             yield from self.path.problems()
             if self.model.from_scratch is not None:

@@ -3,14 +3,17 @@ from itertools import permutations, product
 from statistics import fmean
 
 import pytest
+import torch
 
 from pathmlm import InputError, PathMLM
 from pathmlm.decoding import probing, scoring
 from pathmlm.decoding.scorers import SCORERS
 from pathmlm.decoding.settings import Scoring
+from pathmlm.model.batch import Tokens
+from pathmlm.model.heads import Filled
 from pathmlm.model.storage import load_network
 from pathmlm.model.workers import here
-from tests.tiny import Plain, as_pair_model, as_suffix_model
+from tests.tiny import Plain, as_pair_model, as_suffix_model, with_order_head
 
 OPTIONS = [" rain", " sun in Rome", " wind on"]
 
@@ -59,6 +62,36 @@ def test_each_scorer_equals_its_plain_form(any_network, context):
         assert ours == pytest.approx([value for _, value in cases], abs=5e-4), cases[0][0]
 
 
+@torch.no_grad()
+def plain_learned_score(network, context, option):
+    source, gold, n = network.layout.continuation(context, option, 2)
+    plain, masked, logp, seen = Plain(network), set(range(n)), torch.zeros(len(gold)), []
+    plain.model.base_model.register_forward_hook(lambda _, __, output: seen.append(output[0][:, len(source) :]))
+    while masked:
+        read = plain.logp(source, [network.layout.mask_id if i in masked else token for i, token in enumerate(gold)])
+        for i in masked:
+            logp[i] = read[i, gold[i]]
+        fresh = torch.tensor([[i in masked for i in range(len(gold))]])
+        priority = network(Filled(seen[-1], Tokens.of([gold]), logp[None], fresh)).priority[0]
+        masked.remove(max(masked, key=priority.__getitem__))
+    return logp.sum().item()
+
+
+@pytest.mark.parametrize("context", ["Expect", ""])
+def test_the_learned_scorer_starts_as_path_and_then_follows_its_head(any_network, context):
+    lm, options = PathMLM(any_network), [*OPTIONS, " sun in Rome on Monday, at 12 degrees"]
+    with pytest.raises(InputError, match="no order head"):
+        lm.score(context, options, scorer="learned")
+    any_network.add_head("order")
+    easiest_first = pytest.approx(lm.score(context, options, scorer="path"), abs=5e-4)
+    assert lm.score(context, options, scorer="learned") == easiest_first
+    with_order_head(any_network).heads["order"].residual.weight.data *= 40
+    expected = [plain_learned_score(any_network, context, option) for option in options]
+    assert (
+        lm.score(context, options, scorer="learned") == pytest.approx(expected, abs=5e-4) and expected != easiest_first
+    )
+
+
 def test_sampled_elbo_is_unbiased(network):
     lm, text = PathMLM(network), " sun in Rome on Monday"
     estimates = [lm.score("Expect", text, scorer="elbo", draws=8, seed=seed)[0] for seed in range(150)]
@@ -68,7 +101,7 @@ def test_sampled_elbo_is_unbiased(network):
 
 @pytest.mark.parametrize("scorer", SCORERS)
 def test_scores_do_not_depend_on_batching_or_neighbours(any_network, scorer, monkeypatch):
-    settings = Scoring(scorer, orders=2, draws=4)
+    settings, any_network = Scoring(scorer, orders=2, draws=4), with_order_head(any_network)
     pairs = [(context, option) for context in ("Oslo", "It will be rainy, expect") for option in OPTIONS]
     texts, _ = scoring.prepare(any_network.layout, pairs, settings)
     together = [score.logp for score in scoring.score(texts, settings, here(any_network))]
