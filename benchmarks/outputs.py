@@ -16,12 +16,15 @@ import numpy as np
 import pathmlm
 from pathmlm.data.columns import Columns
 from pathmlm.data.rows import read_references
-from pathmlm.evaluation.metrics import bleu_counts, corpus_bleu, resamples
+from pathmlm.decoding.orders import ORDERS
+from pathmlm.evaluation.metrics import bleu_counts, corpus_bleu, resamples, rouge_scores
 from pathmlm.files import write_text
 from pathmlm.sequences import batched
 
 BATCH = 32
 ONE_TOKEN_PER_STEP = {"steps": 512}  # steps are capped at the target's length
+TUNING_ROWS = 128
+HAND_WRITTEN = [{"steps": 4, "order": order} for order in ORDERS if order != "learned"]
 
 
 @dataclass
@@ -42,6 +45,10 @@ class Estimate:
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.values - other.values)
 
+    def share_of(self, whole: "Estimate") -> "Estimate":
+        """In per cent."""
+        return Estimate(100 * self.values / whole.values)
+
     def __format__(self, spec: str) -> str:
         low, high = self.interval
         return f"{self.value:{spec}} ({low:{spec}} to {high:{spec}})"
@@ -61,12 +68,17 @@ class Outputs:
         samples = np.arange(len(counts)), *resamples(len(counts))
         return Estimate(np.array([corpus_bleu(counts[rows].sum(0)) for rows in samples]))
 
+    @cached_property
+    def rouge_l(self) -> Estimate:
+        scores = rouge_scores(self.texts, self.references, "rougeL")
+        return Estimate(np.array([scores.mean(), *(scores[rows].mean() for rows in resamples(len(scores)))]))
+
 
 class Bench:
     """Decodes one file. Outputs are kept under the model's files, the settings and the sources."""
 
-    def __init__(self, file: Path, precision: str) -> None:
-        self.rows = read_references(str(file), Columns())
+    def __init__(self, file: Path, precision: str, limit: int | None = None) -> None:
+        self.rows = read_references(str(file), Columns())[:limit]
         self.sources, self.precision = [row.source or "" for row in self.rows], precision
 
     def decode(self, model: Path, **settings: Any) -> Outputs:
@@ -76,9 +88,16 @@ class Bench:
 
         return self.kept(model, settings, write)
 
+    def best(self, model: Path, options: list[dict[str, Any]]) -> dict[str, Any]:
+        """The settings with the highest BLEU."""
+        found = [self.decode(model, **settings).bleu.value for settings in options]
+        for settings, bleu in zip(options, found, strict=True):
+            print(f"Tuning {model}: {bleu:.1f} with {flags(settings)}", file=sys.stderr)
+        return options[found.index(max(found))]
+
     def kept(self, model: Path, settings: Any, write: Callable[[list[str]], list[tuple[str, int]]]) -> Outputs:
         """`write` gives a batch's texts with their passes."""
-        key = json.dumps([_digest(model), self.precision, settings, self.sources], sort_keys=True)
+        key = json.dumps([digest(model), self.precision, settings, self.sources], sort_keys=True)
         file = Path("runs/outputs") / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
         if not file.exists():
             print(f"Decoding {model} with {settings}", file=sys.stderr, flush=True)
@@ -106,7 +125,7 @@ def _load(model: Path, precision: str) -> pathmlm.PathMLM:
 
 
 @lru_cache
-def _digest(model: Path) -> str:
+def digest(model: Path) -> str:
     if not (files := sorted(model.glob("*.safetensors"))):
         raise SystemExit(f"{model} is missing. Train it first: see docs/results.md.")
     return "".join(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)

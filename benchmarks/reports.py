@@ -1,0 +1,58 @@
+"""What the zero-shot benchmarks share: reports of `pathmlm eval`, kept on disk, and accuracies with their errors."""
+
+import hashlib
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from outputs import digest
+
+NORMALISED = ("arc_challenge", "openbookqa", "piqa", "hellaswag")
+"""The tasks that are judged by acc_norm."""
+
+
+@dataclass
+class Marks:
+    """Each question's mark from 0 to 1, for one task or several. Tasks weigh the same, and differences are paired."""
+
+    tasks: list[np.ndarray]
+
+    @property
+    def value(self) -> float:
+        return 100 * fmean(marks.mean() for marks in self.tasks)
+
+    def __sub__(self, other: "Marks") -> "Marks":
+        return Marks([ours - theirs for ours, theirs in zip(self.tasks, other.tasks, strict=True)])
+
+    def __format__(self, spec: str) -> str:
+        error = 100 * sum(marks.var(ddof=1) / len(marks) for marks in self.tasks) ** 0.5 / len(self.tasks)
+        return f"{self.value:{spec}} ± {error:.1f}"
+
+
+def evaluated(model: str | Path, *flags: object) -> dict[str, Any]:
+    """A report that exists is not made again, and one that broke off continues."""
+    arguments = [str(model), *map(str, flags)]
+    key = json.dumps([arguments, digest(model) if isinstance(model, Path) else None])
+    file = Path("runs/outputs") / f"eval-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "pathmlm", "eval", *arguments, "--output", str(file)]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+    return json.loads(file.read_text())
+
+
+def on_tasks(model: str | Path, tasks: tuple[str, ...], data: Path, rows: int, *flags: object) -> dict[str, Any]:
+    return evaluated(model, "--tasks", ",".join(tasks), "--data_dir", data, "--limit", rows, *flags)
+
+
+def marks(report: dict[str, Any], *tasks: str, metric: str | None = None) -> Marks:
+    def own(task: str) -> np.ndarray:
+        name = metric or ("acc_norm" if task in NORMALISED else "acc")
+        return np.array([sample[name] for sample in report["samples"][task]], dtype=float)
+
+    return Marks([own(task) for task in tasks])

@@ -1,0 +1,111 @@
+"""Untouched masked models beside GPT-2, on the harness's tasks and on one-shot SQuAD.
+
+python benchmarks/zero_shot.py --data_dir DATA [--only tuning,main,others,squad]
+
+The scorer and the model are chosen on training rows (SciQ: validation), and all reported rows are others.
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from lm_eval.api.instance import Instance
+from reports import evaluated, marks, on_tasks
+from tables import header, row
+
+from pathmlm.evaluation.harness import CountingModel
+from pathmlm.evaluation.tasks import Tasks
+
+MAIN = {  # the split that the harness evaluates, and the one to tune on
+    "arc_easy": ("test", "train"),
+    "arc_challenge": ("test", "train"),
+    "openbookqa": ("test", "train"),
+    "piqa": ("validation", "train"),
+    "sciq": ("test", "validation"),
+    "winogrande": ("validation", "train"),
+    "boolq": ("validation", "train"),
+    "copa": ("validation", "train"),
+}
+OTHERS = "social_iqa", "race", "logiqa", "hellaswag", "truthfulqa_mc1", "lambada_openai"
+SCORERS = "span", "left_to_right", "path", "elbo"
+
+
+class Always(CountingModel):
+    """Picks the option in one place, whatever the question."""
+
+    def __init__(self, place: int) -> None:
+        super().__init__(None)
+        self.place = place
+
+    def scores(self, requests: list[Instance]) -> list[tuple[float, bool]]:
+        return [(-float(request.idx != self.place), False) for request in requests]
+
+    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
+        raise TypeError("this baseline only picks options")
+
+    generate_until = loglikelihood_rolling
+
+
+def majority(data: Path, rows: int) -> list[float]:
+    """The harness lists SciQ's right answer last every time, so there it is chance."""
+    tasks = Tasks(list(MAIN), data, None)
+    reports = [tasks.evaluate(Always(place), rows) for place in range(4)]
+    return [25 if task == "sciq" else max(marks(r, task, metric="acc").value for r in reports) for task in MAIN]
+
+
+def tuned(options: argparse.Namespace) -> tuple[str, str]:
+    """The best model and scorer."""
+    folder = Path("runs/outputs/tuning-rows")
+    for task, (reported, spare) in MAIN.items():
+        (folder / task).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(options.data_dir / task / f"{spare}.jsonl", folder / task / f"{reported}.jsonl")
+    header(f"Mean on {options.tuning_rows} tuning rows of each task", *(f"`{scorer}`" for scorer in SCORERS))
+    found = {}
+    for model in options.models:
+        for scorer in SCORERS:
+            report = on_tasks(model, tuple(MAIN), folder, options.tuning_rows, "--scorer", scorer)
+            found[model, scorer] = marks(report, *MAIN)
+        row(model, *(f"{found[model, scorer]:.1f}" for scorer in SCORERS))
+    return max(found, key=lambda choice: found[choice].value)
+
+
+def table(options: argparse.Namespace, tasks: tuple[str, ...], rows: int, scorer: str) -> None:
+    reports = {options.peer: on_tasks(options.peer, tasks, options.data_dir, rows)}
+    reports |= {model: on_tasks(model, tasks, options.data_dir, rows, "--scorer", scorer) for model in options.models}
+    header("Model", *tasks, "Mean", "Against the first row")
+    for model, report in reports.items():
+        mean = marks(report, *tasks)
+        gain = "" if model == options.peer else f"{mean - marks(reports[options.peer], *tasks):+.1f}"
+        row(model, *(f"{marks(report, task):.1f}" for task in tasks), f"{mean:.1f}", gain)
+
+
+def squad(options: argparse.Namespace) -> None:
+    folder = options.data_dir / "squad"
+    flags = "--input", folder / "validation.jsonl.gz", "--examples", folder / "train.jsonl.gz", "--shots", 1
+    header("One-shot SQuAD", "Exact match", "F1")
+    for model in (options.peer, *options.models):
+        report = evaluated(model, *flags, "--limit", options.squad_rows)
+        row(model, *(f"{marks(report, 'questions', metric=metric):.1f}" for metric in ("exact_match", "f1")))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data_dir", type=Path, required=True)
+    parser.add_argument("--only", default="tuning,main,others,squad")
+    parser.add_argument("--models", nargs="+", default=["FacebookAI/roberta-base", "answerdotai/ModernBERT-base"])
+    parser.add_argument("--peer", default="openai-community/gpt2")
+    parser.add_argument("--scorer", default="span", help="Where the tuning is left out.")
+    for name, rows in (("rows", 200), ("tuning_rows", 50), ("other_rows", 20), ("squad_rows", 100)):
+        parser.add_argument(f"--{name}", type=int, default=rows)
+    options = parser.parse_args()
+    if "tuning" in options.only:
+        ours, options.scorer = tuned(options)
+        print(f"\nChosen: {ours} with `{options.scorer}`")
+    if "main" in options.only:
+        table(options, tuple(MAIN), options.rows, options.scorer)
+        shares = majority(options.data_dir, options.rows)
+        row("majority class", *(f"{share:.1f}" for share in (*shares, sum(shares) / len(shares))), "")
+    if "others" in options.only:
+        table(options, OTHERS, options.other_rows, options.scorer)
+    if "squad" in options.only:
+        squad(options)
