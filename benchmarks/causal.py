@@ -4,11 +4,13 @@ python benchmarks/causal.py --data_dir DATA
 """
 
 import argparse
+import json
 from itertools import islice
 from pathlib import Path
 
 import torch
 import transformers
+from outputs import Bench, Outputs
 from torch.nn.utils.rnn import pad_sequence
 
 from pathmlm.data.columns import Columns
@@ -53,6 +55,15 @@ def train(file: Path, steps: int) -> None:
     with atomic(MODEL) as scratch:
         model.save_pretrained(scratch)
         tokenizer.save_pretrained(scratch)
+        (scratch / "training.json").write_text(json.dumps({"steps": steps}))
+
+
+def trained_steps() -> int:
+    return json.loads((MODEL / "training.json").read_text())["steps"]
+
+
+def decoded(bench: Bench) -> Outputs:
+    return bench.kept(MODEL, "distilgpt2, fp32", Writer(MODEL))
 
 
 class Writer:

@@ -1,4 +1,4 @@
-"""BLEU of runs/e2e by steps, paths and lengths, on all E2E validation rows.
+"""BLEU of runs/e2e by steps and order, on all E2E validation rows.
 
 python benchmarks/e2e.py --data_dir DATA
 """
@@ -10,15 +10,7 @@ from tables import header, row
 
 MODEL = Path("runs/e2e/model")
 
-SETTINGS = [
-    {"steps": 4},
-    {"steps": 8},
-    {"steps": 12},
-    ONE_TOKEN_PER_STEP,
-    {"steps": 4, "paths": 3},
-    {"steps": 4, "order": "spaced"},
-    {"steps": 8, "order": "spaced", "lengths": 3},  # chosen on runs/e2e/holdout.jsonl
-]
+SETTINGS = [{"steps": 4}, {"steps": 8}, ONE_TOKEN_PER_STEP, {"steps": 4, "order": "spaced"}]
 
 if __name__ == "__main__":
     options = arguments(__doc__).parse_args()

@@ -1,5 +1,5 @@
 # pathmlm train --config configs/xsum.yaml --config configs/launch/ddp.yaml
-# One-sentence news summaries (XSum; Narayan et al. 2018), sized for GPUs. A starting point: untuned, and not yet run.
+# One-sentence news summaries (XSum; Narayan et al. 2018), sized for GPUs. A starting point: untuned.
 run_dir: runs/xsum
 model:
   name: FacebookAI/roberta-base

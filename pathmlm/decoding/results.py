@@ -14,7 +14,7 @@ class Generation:
     score: float
     """The mean log-probability that its tokens had when they were last predicted."""
     passes: int
-    """How many target states went through the model for this input, over all lengths and paths."""
+    """How many target states were filled for this input, over all lengths, paths and samples."""
     path: tuple[tuple[int, ...], ...]
     """The token positions that were re-masked after each step but the last."""
     _trails: tuple[Trail, ...] = field(default=(), repr=False, compare=False)
