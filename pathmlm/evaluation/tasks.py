@@ -4,6 +4,8 @@ import io
 import json
 import logging
 import os
+import shutil
+import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
@@ -165,5 +167,13 @@ def _as_the_only_rank() -> Iterator[None]:
         redirect_stdout(io.StringIO()),
         patch.object(harness_task, "tqdm", quiet),
         patch("tqdm.tqdm", quiet),
+        patch("lm_eval.evaluator.get_git_commit_hash", _commit),
     ):
         yield
+
+
+def _commit() -> str | None:
+    """The working folder's. Outside a repository, the harness's own call lets git print a fatal error."""
+    if not shutil.which("git"):
+        return None
+    return subprocess.run(["git", "describe", "--always"], capture_output=True, text=True).stdout.strip() or None

@@ -63,6 +63,13 @@ def test_shots_come_from_the_training_split_and_cut_contexts_are_counted(cli, ti
     assert (report["n-shot"]["arc_easy"], report["pathmlm"]["truncated_contexts"]) == (2, 8)
 
 
+def test_outside_a_repository_git_stays_quiet(capfd, tmp_path, monkeypatch, tiny):
+    monkeypatch.chdir(tmp_path)
+    write_arc(tmp_path, "test", ["Oslo", "Rome"], [0, 1])
+    report = tasks.Tasks(["arc_easy"], tmp_path, None).evaluate(pathmlm.load(tiny("bert")).harness(), None)
+    assert report["git_hash"] is None and "fatal" not in capfd.readouterr().err
+
+
 def test_mistakes_are_found_before_the_model_is_opened(refused, tmp_path):
     def message(task, *flags):
         return refused("eval", "./no-model", "--tasks", task, "--data_dir", tmp_path, *flags)
