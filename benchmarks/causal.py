@@ -1,11 +1,14 @@
 """Fine-tunes distilgpt2 on the rows that runs/e2e trains on, as the autoregressive peer.
 
-python benchmarks/causal.py --data_dir DATA
+OMP_NUM_THREADS=1 python benchmarks/causal.py --data_dir DATA [--minutes 140]
+
+The budget is CPU time, so a faster machine makes more steps.
 """
 
 import argparse
 import json
-from itertools import islice
+import time
+from itertools import cycle
 from pathlib import Path
 
 import torch
@@ -21,24 +24,28 @@ from pathmlm.sequences import batched
 
 MODEL = Path("runs/e2e-distilgpt2")
 BATCH, MOST_TOKENS = 16, 80
+LEARNING_RATE, WARM_UP = 3e-4, 0.06
 
 
 def prompt(source: str) -> str:
     return f"{source}\n"
 
 
-def train(file: Path, steps: int) -> None:
-    """As our recipe: frozen embeddings, warm-up and decay, clipping, and logits only for the targets."""
+def train(file: Path, minutes: float) -> None:
+    """As our recipe: frozen embeddings, no dropout, warm-up and decay, clipping, and logits only for the targets."""
     torch.manual_seed(0)
     rows = list(Corpus(str(file), Columns(), "columns", "train").rows())
     held = held_out_keys(rows, 300)
     rows = [rows[i] for i in rng_at("causal").permutation(len(rows)) if rows[i].key not in held]
     tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
     model.get_input_embeddings().weight.requires_grad_(False)
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 3e-4, (0.9, 0.98), fused=True)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, round(0.06 * steps), steps)
-    for step, batch in enumerate(islice(batched(rows, BATCH), steps), 1):
+    trained = [p for p in model.parameters() if p.requires_grad]
+    optimizer, start = torch.optim.AdamW(trained, betas=(0.9, 0.98), fused=True), time.process_time()
+    for step, batch in enumerate(batched(cycle(rows), BATCH)):
+        if (spent := (time.process_time() - start) / (60 * minutes)) >= 1:
+            break
+        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(spent / WARM_UP, (1 - spent) / (1 - WARM_UP))
         pairs = [tokenizer([prompt(row.source), row.targets[0] + tokenizer.eos_token]).input_ids for row in batch]
         pairs.sort(key=lambda pair: sum(map(len, pair)))
         count, total = sum(len(target) for _, target in pairs), 0.0
@@ -50,12 +57,12 @@ def train(file: Path, steps: int) -> None:
             loss.backward()
             total += loss.item()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step(), schedule.step(), optimizer.zero_grad()
+        optimizer.step(), optimizer.zero_grad()
         print(f"step {step}: loss {total:.3f}", flush=True)
     with atomic(MODEL) as scratch:
         model.save_pretrained(scratch)
         tokenizer.save_pretrained(scratch)
-        (scratch / "training.json").write_text(json.dumps({"steps": steps}))
+        (scratch / "training.json").write_text(json.dumps({"steps": step, "minutes": minutes}))
 
 
 def trained_steps() -> int:
@@ -90,8 +97,8 @@ class Writer:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=120)
+    parser.add_argument("--minutes", type=float, default=140, help="The CPU time of our two stages together.")
     options = parser.parse_args()
     if MODEL.exists():
         raise SystemExit(f"{MODEL} exists already.")
-    train(options.data_dir / "e2e_nlg/train.jsonl.gz", options.steps)
+    train(options.data_dir / "e2e_nlg/train.jsonl.gz", options.minutes)
