@@ -58,6 +58,7 @@ def search_jobs(search: Search, jobs: Sequence[Job]) -> list[Outcome]:
     for row, job in enumerate(jobs):
         targets = [job.target]
         if job.target is None:
+            assert encoded.length_logits is not None
             # From 2, which is one token and the closing one.
             logits = encoded.length_logits[row, 2 : network.layout.max_length - len(job.source) + 1]
             likeliest = logits.argsort(descending=True, stable=True)[: settings.lengths] + 2
