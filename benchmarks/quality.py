@@ -15,7 +15,7 @@ from timing import Times, in_turn
 import pathmlm
 
 STAGE = Path("runs/e2e-path/model")
-OURS = [("fp32", 4), ("int8", 4)]
+OURS = [("fp32", 4), ("int8", 4), ("fp32", 10)]
 TIMED_ROWS = 8
 
 if __name__ == "__main__":
