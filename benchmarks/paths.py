@@ -1,6 +1,6 @@
 """What path optimisation gains on all E2E validation rows, and when several paths are worth their cost.
 
-python benchmarks/paths.py --data_dir DATA [--only search,gain,plot]
+python benchmarks/paths.py --data_dir DATA [--only search,gain,peer]
 
 Whatever has a choice is chosen on sources that the training runs held out.
 """
@@ -9,8 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 import causal
-from matplotlib.figure import Figure
-from outputs import HAND_WRITTEN, ONE_TOKEN_PER_STEP, TUNING_ROWS, Bench, Outputs, arguments, flags
+from outputs import HAND_WRITTEN, ONE_TOKEN_PER_STEP, TUNING_ROWS, Bench, arguments, flags
 from tables import header, row
 
 BASE, CONTROL = Path("runs/e2e/model"), Path("runs/e2e-control/model")
@@ -51,33 +50,19 @@ def gain(bench: Bench, tuning: Bench) -> None:
         row(f"seed {seed}", "`learned`", f"{learned:.1f}", f"{(learned - fast).share_of(slow - fast):.0f}", *gains)
 
 
-def plot(bench: Bench, tuning: Bench) -> None:
-    lines: dict[str, list[Outputs]] = {
-        "fine-tuned, Mask-Predict": [bench.decode(BASE, **s) for s in ({"steps": 4}, {"steps": 8}, ONE_TOKEN_PER_STEP)],
-        "path-optimised": [bench.decode(STAGE, steps=steps) for steps in (2, 4, 10)],
-        "control, best hand-written order": [bench.decode(CONTROL, **tuning.best(CONTROL, HAND_WRITTEN))],
-        f"distilgpt2, {causal.trained_steps()} training steps": [causal.decoded(bench)],
-    }
-    figure = Figure((6.4, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for (name, points), marker in zip(lines.items(), "osD^", strict=True):
-        errors = [[abs(point.bleu.interval[side] - point.bleu.value) for point in points] for side in (0, 1)]
-        passes, values = [point.passes for point in points], [point.bleu.value for point in points]
-        axes.errorbar(passes, values, errors, marker=marker, markersize=4, capsize=2, label=name)
-    axes.set(xscale="log", xlabel="Passes per text", ylabel="BLEU, with 95% intervals")
-    axes.set_xticks([2, 4, 8, 16, 32], ["2", "4", "8", "16", "32"])
-    axes.minorticks_off()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
-    figure.savefig(Path(__file__).parent.parent / "docs/passes.png", dpi=110)
+def peer(bench: Bench, tuning: Bench) -> None:
+    print(f"\ndistilgpt2 made {causal.trained_steps()} training steps.")
+    header("System", "BLEU")
+    row(flags({"steps": 2}), f"{bench.decode(STAGE, steps=2).bleu:.1f}")
+    row("distilgpt2", f"{causal.decoded(bench).bleu:.1f}")
 
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--only", default="search,gain,plot")
+    parser.add_argument("--only", default="search,gain,peer")
     options = parser.parse_args()
     reported = Bench(options.data_dir / "e2e_nlg/validation.jsonl", options.precision)
     held_out = Bench(BASE.parent / "holdout.jsonl", options.precision, TUNING_ROWS)
-    for part in (search, gain, plot):
+    for part in (search, gain, peer):
         if part.__name__ in options.only:
             part(reported, held_out)
