@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 from lm_eval.api.instance import Instance
-from reports import evaluated, marks, on_tasks
+from reports import Marks, evaluated, marks, on_tasks
 from tables import header, row
 
 from pathmlm.evaluation.harness import CountingModel
@@ -27,7 +27,7 @@ MAIN = {  # the split that the harness evaluates, and the one to tune on
     "copa": ("validation", "train"),
 }
 OTHERS = "social_iqa", "race", "logiqa", "hellaswag", "truthfulqa_mc1", "lambada_openai"
-SCORERS = "span", "left_to_right", "path", "elbo"
+SCORERS = "span", "left_to_right", "path", "elbo --draws 8"  # 8 draws cost about what the others do
 
 
 class Always(CountingModel):
@@ -53,25 +53,34 @@ def majority(data: Path, rows: int) -> list[float]:
     return [25 if task == "sciq" else max(marks(r, task, metric="acc").value for r in reports) for task in MAIN]
 
 
+def masked(options: argparse.Namespace, scorer: str) -> list[str]:
+    """The flags of a masked model. The causal peer always runs in fp32."""
+    return ["--precision", options.precision, "--scorer", *scorer.split()]
+
+
 def tuned(options: argparse.Namespace) -> tuple[str, str]:
-    """The best model and scorer."""
+    """The best model under `span`, and then its best scorer."""
     folder = Path("runs/outputs/tuning-rows")
     for task, (reported, spare) in MAIN.items():
         (folder / task).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(options.data_dir / task / f"{spare}.jsonl", folder / task / f"{reported}.jsonl")
-    header(f"Mean on {options.tuning_rows} tuning rows of each task", *(f"`{scorer}`" for scorer in SCORERS))
-    found = {}
-    for model in options.models:
-        for scorer in SCORERS:
-            report = on_tasks(model, tuple(MAIN), folder, options.tuning_rows, "--scorer", scorer)
-            found[model, scorer] = marks(report, *MAIN)
-        row(model, *(f"{found[model, scorer]:.1f}" for scorer in SCORERS))
+
+    def mean(model: str, scorer: str) -> Marks:
+        return marks(on_tasks(model, tuple(MAIN), folder, options.tuning_rows, *masked(options, scorer)), *MAIN)
+
+    header("Model", "Scorer", f"Mean on {options.tuning_rows} tuning rows of each task", "Against the best `span`")
+    found = {(model, "span"): mean(model, "span") for model in options.models}
+    ours, _ = first = max(found, key=lambda choice: found[choice].value)
+    found |= {(ours, scorer): mean(ours, scorer) for scorer in SCORERS}
+    for (model, scorer), own in found.items():
+        row(model, f"`{scorer}`", f"{own:.1f}", "" if (model, scorer) == first else f"{own - found[first]:+.1f}")
     return max(found, key=lambda choice: found[choice].value)
 
 
 def table(options: argparse.Namespace, tasks: tuple[str, ...], rows: int, scorer: str) -> None:
     reports = {options.peer: on_tasks(options.peer, tasks, options.data_dir, rows)}
-    reports |= {model: on_tasks(model, tasks, options.data_dir, rows, "--scorer", scorer) for model in options.models}
+    for model in options.models:
+        reports[model] = on_tasks(model, tasks, options.data_dir, rows, *masked(options, scorer))
     header("Model", *tasks, "Mean", "Against the first row")
     for model, report in reports.items():
         mean = marks(report, *tasks)
@@ -84,18 +93,20 @@ def squad(options: argparse.Namespace) -> None:
     flags = "--input", folder / "validation.jsonl.gz", "--examples", folder / "train.jsonl.gz", "--shots", 1
     header("One-shot SQuAD", "Exact match", "F1")
     for model in (options.peer, *options.models):
-        report = evaluated(model, *flags, "--limit", options.squad_rows)
+        precision = "fp32" if model == options.peer else options.precision
+        report = evaluated(model, *flags, "--limit", options.squad_rows, "--precision", precision)
         row(model, *(f"{marks(report, 'questions', metric=metric):.1f}" for metric in ("exact_match", "f1")))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
+    parser.add_argument("--precision", default="fp32", help="Of the masked models.")
     parser.add_argument("--only", default="tuning,main,others,squad")
     parser.add_argument("--models", nargs="+", default=["FacebookAI/roberta-base", "answerdotai/ModernBERT-base"])
     parser.add_argument("--peer", default="openai-community/gpt2")
     parser.add_argument("--scorer", default="span", help="Where the tuning is left out.")
-    for name, rows in (("rows", 200), ("tuning_rows", 50), ("other_rows", 20), ("squad_rows", 100)):
+    for name, rows in (("rows", 200), ("tuning_rows", 25), ("other_rows", 20), ("squad_rows", 100)):
         parser.add_argument(f"--{name}", type=int, default=rows)
     options = parser.parse_args()
     if "tuning" in options.only:
