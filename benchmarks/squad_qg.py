@@ -3,6 +3,7 @@
 python benchmarks/squad_qg.py --data_dir DATA
 """
 
+from itertools import chain
 from pathlib import Path
 
 from outputs import HAND_WRITTEN, ONE_TOKEN_PER_STEP, TUNING_ROWS, Bench, arguments, flags
@@ -14,11 +15,13 @@ if __name__ == "__main__":
     options = arguments(__doc__).parse_args()
     bench = Bench(options.data_dir / "squad_qg/validation.jsonl", options.precision, 1000)
     tuning = Bench(BASE.parent / "holdout.jsonl", options.precision, TUNING_ROWS)
-    systems = [(BASE, {"steps": 4}), (BASE, ONE_TOKEN_PER_STEP), (STAGE, tuning.best(STAGE, HAND_WRITTEN))]
-    first = bench.decode(BASE, steps=4)
-    header("Model", "Decoding", "Passes", "ROUGE-L", "Against the first row", "BLEU", "Against the first row")
-    for model, settings in (*systems, (STAGE, {"steps": 4})):
-        found = bench.decode(model, **settings)
-        pairs = (found.rouge_l, first.rouge_l), (found.bleu, first.bleu)
-        figures = (text for own, other in pairs for text in (f"{own:.1f}", f"{own - other:+.1f}"))
-        row(model.parent.name, flags(settings), f"{found.passes:.1f}", *figures)
+    best = tuning.best(STAGE, HAND_WRITTEN)
+    systems = (BASE, {"steps": 4}), (BASE, ONE_TOKEN_PER_STEP), (STAGE, best), (STAGE, {"steps": 4})
+    header("Model", "Decoding", "Passes", "ROUGE-L", "Difference", "BLEU", "Difference")
+    for group in (systems, ((BASE, {"steps": 2}), (STAGE, {"steps": 2}))):
+        outputs = [bench.decode(model, **settings) for model, settings in group]
+        first = outputs[0]
+        for (model, settings), found in zip(group, outputs, strict=True):
+            pairs = (found.rouge_l, first.rouge_l), (found.bleu, first.bleu)
+            cells = ((f"{own:.1f}", "" if found is first else f"{own - other:+.1f}") for own, other in pairs)
+            row(model.parent.name, flags(settings), f"{found.passes:.1f}", *chain.from_iterable(cells))
