@@ -35,13 +35,13 @@ def losses(models: list[str], file: Path, rows: int) -> None:
         )
 
 
-def accuracies(models: list[str], data: Path, rows: int) -> None:
+def accuracies(models: list[str], data: Path, rows: int, precision: str) -> None:
     header("Model", "Scorer", *TASKS, "Mean", "Against `left_to_right`")
     for model in models:
         means = []
         for scoring in SCORINGS if model == models[-1] else SCORINGS[:-1]:  # only the last has an order head
             name = Path(model) if Path(model).exists() else model
-            report = on_tasks(name, TASKS, data, rows, "--scorer", *scoring.split())
+            report = on_tasks(name, TASKS, data, rows, "--precision", precision, "--scorer", *scoring.split())
             means.append(marks(report, *TASKS))
             gain = f"{means[-1] - means[0]:+.1f}" if len(means) > 1 else ""
             row(model, f"`{scoring}`", *(f"{marks(report, task):.1f}" for task in TASKS), f"{means[-1]:.1f}", gain)
@@ -52,6 +52,7 @@ if __name__ == "__main__":
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--models", nargs=3, default=MODELS)
     parser.add_argument("--rows", type=int, default=200)
+    parser.add_argument("--precision", default="fp32", help="Of the accuracies.")
     options = parser.parse_args()
     losses(options.models, options.data_dir / "wikitext2/test.jsonl", options.rows)
-    accuracies(options.models, options.data_dir, options.rows)
+    accuracies(options.models, options.data_dir, options.rows, options.precision)
