@@ -99,8 +99,12 @@ def squad(options: argparse.Namespace) -> None:
     header("One-shot SQuAD", "Exact match", "F1")
     for model in (options.peer, *options.models):
         precision = "fp32" if model == options.peer else options.precision
-        report = evaluated(model, *flags, "--limit", options.squad_rows, "--precision", precision)
-        row(model, *(f"{marks(report, 'questions', metric=metric):.1f}" for metric in ("exact_match", "f1")))
+        for extra in (), ("--skip_blank", "true"):  # the second only where the first wrote nothing at all
+            report = evaluated(model, *flags, "--limit", options.squad_rows, "--precision", precision, *extra)
+            figures = (f"{marks(report, 'questions', metric=metric):.1f}" for metric in ("exact_match", "f1"))
+            row(" ".join((model, *extra)), *figures)
+            if any(sample["filtered_resps"][0] for sample in report["samples"]["questions"]):
+                break
 
 
 def summaries(options: argparse.Namespace) -> None:

@@ -73,7 +73,10 @@ def opened(parsed: Any) -> Iterator[tuple[Network, Spread]]:
 def identity(parsed: Any, weights: str) -> str:
     """What decides the results, beside the rows. Work that was saved under another identity is not continued."""
     free = ("model", "output", "overwrite", "device", "devices", "batch_size", "limit", "show", "report")
-    return json.dumps([weights, {key: value for key, value in parsed.items() if key not in free}], default=str)
+    deciding = {key: value for key, value in parsed.items() if key not in free}
+    if not parsed.skip_blank:  # so that work which was saved before this flag existed is continued
+        del deciding["skip_blank"]
+    return json.dumps([weights, deciding], default=str)
 
 
 def output_path(name: str | None, parsed: Any) -> Path | None:

@@ -118,7 +118,7 @@ def _spelt(layout: Layout, settings: Decoding, text: Text) -> tuple[str, bool]:
     spelt = layout.spell(text.tokens, skip_special_tokens=True)
     if not layout.has_newline:
         spelt = re.sub(r" ?\\ ?n\b ?", "\n", spelt)
-    return before_stop(spelt, settings.stop)
+    return before_stop(spelt.lstrip() if settings.skip_blank else spelt, settings.stop)
 
 
 def before_stop(text: str, stops: Sequence[str]) -> tuple[str, bool]:

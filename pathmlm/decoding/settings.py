@@ -15,8 +15,8 @@ Settings = TypeVar("Settings")
 SEARCH = ("steps", "paths", "order", "proposals", "threshold", "choice", "samples")
 USED_BY = {
     "parallel": (*SEARCH, "length", "lengths"),
-    "blocks": (*SEARCH, "block", "max_tokens", "stop"),
-    "left_to_right": ("beams", "max_tokens", "stop", "trailing_masks"),
+    "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
+    "left_to_right": ("beams", "max_tokens", "stop", "skip_blank", "trailing_masks"),
     "gibbs": ("length", "sites", "iterations", "metropolis"),
 }
 """The methods, each with the settings that not all of them use."""
@@ -81,6 +81,8 @@ class Decoding:
     """`gibbs`: the first half draw on the full distribution, and the rest on `top_k`, by default 100."""
     metropolis: bool = False
     """`gibbs`: accept or reject each change by Metropolis-Hastings, at one more pass per token and iteration."""
+    skip_blank: bool = False
+    """`blocks`, `left_to_right`: ignore stop strings, such as a newline, in the blank space before the first word."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))

@@ -1,5 +1,6 @@
 """pathmlm, and a causal baseline, as models of lm-evaluation-harness."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, groupby, pairwise
@@ -18,6 +19,8 @@ from pathmlm.model.network import Network
 from pathmlm.model.workers import Spread, here
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched
+
+log = logging.getLogger(__name__)
 
 
 class CountingModel(LM):
@@ -68,7 +71,11 @@ class HarnessModel(CountingModel):
     def generate_until(self, requests: list[Instance]) -> list[str]:
         self.requests += len(requests)
         groups = groupby((request.args for request in requests), key=lambda args: args[1])
-        return [text for wanted, group in groups for text in self._generate([args[0] for args in group], wanted)]
+        texts = [text for wanted, group in groups for text in self._generate([args[0] for args in group], wanted)]
+        if empty := texts.count(""):
+            cure = "" if self.decoding.skip_blank else " If the model begins with a newline, set --skip_blank true."
+            log.warning("%d of %d generated answers are empty.%s", empty, len(texts), cure)
+        return texts
 
     def _score(self, texts: Sequence[Continuation], settings: Scoring) -> list[Any]:
         def answer(missing: list[int]) -> Iterable[Any]:

@@ -9,7 +9,7 @@ from lm_eval.models.huggingface import HFLM
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import pathmlm
-from pathmlm.decoding import scoring
+from pathmlm.decoding import continuing, scoring
 from pathmlm.evaluation import tasks
 from pathmlm.evaluation.harness import HarnessModel
 from tests.tiny import ROWS, tokenizer_for, write_rows
@@ -156,6 +156,19 @@ def test_short_answers_are_scored_by_exact_match_and_f1(cli, tiny, tmp_path, mon
     results = report_of(cli, tmp_path, tiny("bert"), "--input", write_rows(tmp_path / "q.jsonl", rows))["results"]
     assert (results["questions"]["exact_match,none"], results["questions"]["f1,none"]) == (0.5, 0.75)
     assert asked[0] == "It rains.\nQuestion: What?\nAnswer:"
+
+
+def test_empty_answers_are_counted_and_skip_blank_reads_past_a_leading_newline(tiny, monkeypatch, caplog):
+    lm = pathmlm.load(tiny("roberta"))
+    script = iter(lm._network.layout.encode(["\n"])[0] + lm._network.layout.encode(["\n rain\nsun"])[0])
+    grown = continuing._grown
+    monkeypatch.setattr(continuing, "_grown", lambda *args: grown(*args[:3], (next(script),), args[4]))
+    request = Instance("generate_until", {}, ("Oslo", {"until": ["\n"], "max_gen_toks": 12}), 0)
+    assert lm.harness().generate_until([request]) == [""]
+    assert "1 of 1 generated answers are empty" in caplog.text and "--skip_blank" in caplog.text
+    caplog.clear()
+    assert lm.harness(skip_blank=True).generate_until([request]) == ["rain"]
+    assert "empty" not in caplog.text
 
 
 def test_the_harness_model_generates_and_scores_whole_texts(tiny, manager, tmp_path):
