@@ -1,6 +1,6 @@
 """The diversity of Gibbs samples from BERT-base and of top-k samples from GPT-2, against WikiText-2's test sentences.
 
-python benchmarks/gibbs.py --data_dir DATA [--samples 100] [--iterations 500] [--precision fp32]
+python benchmarks/gibbs.py --data_dir DATA [--samples 100] [--iterations 500] [--precision fp32] [--texts FILE]
 """
 
 import argparse
@@ -47,12 +47,17 @@ if __name__ == "__main__":
     parser.add_argument("--samples", type=int, default=100)
     parser.add_argument("--iterations", type=int, default=500)
     parser.add_argument("--precision", default="fp32", help="Of BERT.")
+    parser.add_argument("--texts", help="An output file of `pathmlm generate`, to measure in place of BERT's samples.")
     options = parser.parse_args()
     paragraphs = (record.cells["text"] for record in read_records(str(options.data_dir / "wikitext2/test.jsonl")))
     references = [
         words(sentence) for text in paragraphs for sentence in re.split(r"(?<=\.) ", text) if sentence.strip()
     ]
-    systems = {"BERT-base": from_bert(options.samples, options.iterations, options.precision)}
+    if options.texts:
+        systems = {options.texts: [record.cells["text"] for record in read_records(options.texts)]}
+        options.samples = len(systems[options.texts])
+    else:
+        systems = {"BERT-base": from_bert(options.samples, options.iterations, options.precision)}
     tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
     gpt2 = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
     torch.manual_seed(0)
