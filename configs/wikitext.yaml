@@ -1,5 +1,5 @@
 # pathmlm train --config configs/wikitext.yaml --data.train DATA/wikitext2/train.jsonl.gz --data.validation DATA/wikitext2/validation.jsonl
-# Continuing plain text (WikiText-2; Merity et al. 2016), sized for 45 minutes on two CPU cores. Untuned.
+# Continuing plain text (WikiText-2; Merity et al. 2016), sized for two CPU cores. Untuned.
 run_dir: runs/wikitext
 model:
   name: distilbert/distilroberta-base
