@@ -54,15 +54,14 @@ if __name__ == "__main__":
         words(sentence) for text in paragraphs for sentence in re.split(r"(?<=\.) ", text) if sentence.strip()
     ]
     if options.texts:
-        systems = {options.texts: [record.cells["text"] for record in read_records(options.texts)]}
-        options.samples = len(systems[options.texts])
+        ours = [record.cells["text"] for record in read_records(options.texts)]
     else:
-        systems = {"BERT-base": from_bert(options.samples, options.iterations, options.precision)}
+        ours = from_bert(options.samples, options.iterations, options.precision)
     tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
     gpt2 = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
     torch.manual_seed(0)
-    drawn = gpt2.generate(do_sample=True, top_k=100, max_new_tokens=LENGTH, num_return_sequences=options.samples)
-    systems["GPT-2"] = tokenizer.batch_decode(drawn, skip_special_tokens=True)
+    drawn = gpt2.generate(do_sample=True, top_k=100, max_new_tokens=LENGTH, num_return_sequences=len(ours))
+    systems = {options.texts or "BERT-base": ours, "GPT-2": tokenizer.batch_decode(drawn, skip_special_tokens=True)}
     header("Samples", "Self-BLEU", "BLEU", "Unique 2-grams, %", "3-grams", "4-grams", "Perplexity under GPT-2")
     for name, texts in systems.items():
         # A jackknife: a bootstrap would repeat samples, which self-BLEU counts as copies.
