@@ -8,14 +8,14 @@ import json
 import re
 from pathlib import Path
 
+import diversity
 import numpy as np
 import torch
 import transformers
 from tables import header, row
 
 import pathmlm
-from pathmlm.data.records import read_records
-from pathmlm.evaluation import diversity
+from pathmlm.data.readers.shards import read_records
 from pathmlm.files import write_text
 
 LENGTH, GROUPS = 40, 10

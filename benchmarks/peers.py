@@ -8,10 +8,10 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers.pytorch_utils import Conv1D
 
+from pathmlm.model.cpu.prepacked import pack_linears
+from pathmlm.model.io.folder import save_network
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
-from pathmlm.model.prepacked import pack_linears
-from pathmlm.model.storage import save_network
 
 SPECIAL = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>", "mask_token": "<mask>"}
 VOCABULARY = 50265

@@ -22,8 +22,8 @@ from tables import header, row
 from timing import Times, clock, in_turn, linear_flops, matmul_rate
 
 import pathmlm
-from pathmlm.model.prepacked import prepack
-from pathmlm.model.storage import load_network
+from pathmlm.model.cpu.prepacked import prepack
+from pathmlm.model.io.folder import load_network
 
 TOKENS = 32
 CASES = [  # batch, source tokens, steps, peers

@@ -12,7 +12,7 @@ from reports import marks, on_tasks
 from tables import header, row
 
 import pathmlm
-from pathmlm.data.records import read_records
+from pathmlm.data.readers.shards import read_records
 
 MODELS = "distilbert/distilroberta-base", "runs/wikitext/model", "runs/wikitext-path/model"
 TASKS = "arc_easy", "openbookqa", "copa"

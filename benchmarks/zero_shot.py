@@ -15,7 +15,7 @@ from lm_eval.api.instance import Instance
 from reports import Marks, evaluated, marks, on_tasks
 from tables import header, row
 
-from pathmlm.data.records import read_records
+from pathmlm.data.readers.shards import read_records
 from pathmlm.evaluation.harness import CountingModel
 from pathmlm.evaluation.tasks import Tasks
 from pathmlm.files import write_text

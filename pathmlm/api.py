@@ -6,16 +6,18 @@ from typing import Any
 
 import torch
 
-from pathmlm.decoding import infilling, scoring
-from pathmlm.decoding.generation import Generator
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.settings import Decoding, Scoring, settings_from
+from pathmlm.decoding.settings import Decoding, settings_from
 from pathmlm.errors import InputError, first_line, unknown
-from pathmlm.model.checkpoints import load_any
+from pathmlm.inference import infilling
+from pathmlm.inference import scorer as scoring
+from pathmlm.inference.devices import here
+from pathmlm.inference.generator import Generator
+from pathmlm.model.cpu.prepacked import prepack
+from pathmlm.model.io.checkpoint import load_any
+from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
-from pathmlm.model.prepacked import prepack
-from pathmlm.model.storage import fingerprint
-from pathmlm.model.workers import here
+from pathmlm.scoring.settings import Scoring
 
 __all__ = ["Generation", "PathMLM", "load"]
 

@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 from pathmlm.cli import main
-from pathmlm.model.storage import save_network
+from pathmlm.model.io.folder import save_network
 from tests.tiny import as_pair_model, save_tiny
 
 torch.set_num_threads(1)

@@ -10,7 +10,7 @@ import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer, RobertaTokenizer
 
-from pathmlm.model.storage import load_network
+from pathmlm.model.io.folder import load_network
 
 ROOT = Path(__file__).parent.parent
 ROWS = [json.loads(line) for line in (ROOT / "data/weather_train.jsonl").read_text().splitlines()]

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 import rich
 
 from pathmlm.api import check_device
-from pathmlm.cli.inference import few_shot_prefix, identity, inference_parser, opened, output_path, settings_of
+from pathmlm.cli.flags import few_shot_prefix, identity, inference_parser, opened, output_path, settings_of
 from pathmlm.data.columns import Columns
 from pathmlm.data.rows import read_references
-from pathmlm.decoding.generation import Generator
-from pathmlm.decoding.settings import Decoding, Scoring
+from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, at_least, refuse
 from pathmlm.evaluation.baselines import causal_backend, is_causal
-from pathmlm.evaluation.journal import Journal
 from pathmlm.evaluation.metrics import generation_metrics
 from pathmlm.evaluation.questions import QuestionColumns, holds_questions
 from pathmlm.evaluation.report import generation_table, provenance, task_table
 from pathmlm.files import write_text
+from pathmlm.inference.generator import Generator
+from pathmlm.inference.journal import Journal
+from pathmlm.scoring.settings import Scoring
 
 if TYPE_CHECKING:
     from pathmlm.evaluation.tasks import Tasks

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pathmlm.cli.parser import Parser
 from pathmlm.errors import InputError
-from pathmlm.model.checkpoints import checkpoint_at
+from pathmlm.model.io.checkpoint import checkpoint_at
 from pathmlm.training.folder import export
 
 

@@ -12,17 +12,17 @@ from typing import Any
 from rich.console import Console
 from tqdm import tqdm
 
-from pathmlm.cli.inference import few_shot_prefix, identity, inference_parser, opened, output_path, settings_of
-from pathmlm.cli.output import Output
+from pathmlm.cli.flags import few_shot_prefix, identity, inference_parser, opened, output_path, settings_of
 from pathmlm.data.columns import Columns
-from pathmlm.data.piped import piped_sources
-from pathmlm.data.records import fingerprint_of
+from pathmlm.data.readers.shards import fingerprint_of
 from pathmlm.data.rows import Corpus
-from pathmlm.decoding.generation import Generator
+from pathmlm.data.stdin import piped_sources
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, RowCount
 from pathmlm.files import write_text
+from pathmlm.inference.generator import Generator
+from pathmlm.inference.output import Output
 from pathmlm.model.network import Network
 from pathmlm.views.page import Section, page
 from pathmlm.views.terminal import steps_view

@@ -10,9 +10,9 @@ from pathlib import Path
 from filelock import FileLock
 from tqdm import tqdm
 
-from pathmlm.data.examples import Tokenising
 from pathmlm.data.rows import Corpus, Row, held_out_keys, without_empty
 from pathmlm.data.store import Store
+from pathmlm.data.tokenizing import Tokenizing
 from pathmlm.errors import InputError, RowCount
 from pathmlm.files import atomic
 from pathmlm.randomness import seed_at
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-def cached(corpus: Corpus, content: str, how: Tokenising, holdout: int, folder: Path) -> tuple[Store, list[Row]]:
+def cached(corpus: Corpus, content: str, how: Tokenizing, holdout: int, folder: Path) -> tuple[Store, list[Row]]:
     """The examples of a corpus whose fingerprint is `content`, and the rows that are held out of them."""
     settings = [corpus.name, content, astuple(corpus.columns), holdout, how.max_length, how.truncate, how.pack]
     path = folder / f"v{FORMAT_VERSION}-{seed_at(json.dumps(settings), how.layout.fingerprint()):016x}.sqlite"
@@ -38,7 +38,7 @@ def cached(corpus: Corpus, content: str, how: Tokenising, holdout: int, folder: 
     return store, [Row(number, source, tuple(targets)) for number, source, targets in store.facts["held_out"]]
 
 
-def _write(corpus: Corpus, how: Tokenising, holdout: int, path: Path) -> None:
+def _write(corpus: Corpus, how: Tokenizing, holdout: int, path: Path) -> None:
     keys = held_out_keys(without_empty(corpus.rows(), RowCount()), holdout) if holdout else set()
     held: list[Row] = []
 

@@ -7,8 +7,8 @@ from dataclasses import astuple, dataclass
 from functools import cache
 from typing import Any
 
-from pathmlm.data.formats import plain
-from pathmlm.data.records import Record
+from pathmlm.data.readers.formats import plain
+from pathmlm.data.readers.shards import Record
 from pathmlm.errors import InputError
 
 log = logging.getLogger(__name__)

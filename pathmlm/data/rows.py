@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from pathmlm.data.columns import Cells, Columns, known_names
-from pathmlm.data.records import Record, Shard, shards_of
+from pathmlm.data.readers.shards import Record, Shard, shards_of
 from pathmlm.errors import InputError, RowCount
 from pathmlm.model.layout import Kind
 from pathmlm.randomness import seed_at

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.parallel import Job, search_jobs
+from pathmlm.decoding.methods.parallel import Job, search_jobs
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.sampling import sample
 from pathmlm.decoding.search import Search
@@ -115,7 +115,7 @@ def _grown(layout: Layout, settings: Decoding, text: Text, tokens: Ids, logp: tu
 
 def _spelt(layout: Layout, settings: Decoding, text: Text) -> tuple[str, bool]:
     """The text before its first stop string, and whether it has one."""
-    spelt = layout.spell(text.tokens, skip_special_tokens=True)
+    spelt = layout.detokenize(text.tokens, skip_special_tokens=True)
     if not layout.has_newline:
         spelt = re.sub(r" ?\\ ?n\b ?", "\n", spelt)
     return before_stop(spelt.lstrip() if settings.skip_blank else spelt, settings.stop)

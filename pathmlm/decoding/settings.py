@@ -1,4 +1,4 @@
-"""The settings of generating and scoring. The field docstrings are the help text."""
+"""The settings of generating. The field docstrings are the help text."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -113,7 +113,7 @@ class Decoding:
             return
         yield from at_least(1, self, *counts)
         yield from at_least(0, self, "temperature", "trailing_masks")
-        yield from _within_limits(self)
+        yield from within_limits(self)
         for name in ("top_p", "threshold"):
             if (value := getattr(self, name)) is not None and not 0 < value <= 1:
                 yield f"{name} must lie above 0 and at most at 1, not {value}."
@@ -147,36 +147,7 @@ class Decoding:
             yield "metropolis needs one site at a time and the full distribution. Drop top_k, top_p and temperature."
 
 
-@dataclass(frozen=True)
-class Scoring:
-    """How to score a continuation."""
-
-    scorer: str = "span"
-    """span, left_to_right, path, elbo, or learned for a model with an order head."""
-    orders: int = 1
-    """`path`: how many orders to keep."""
-    span: int = 3
-    """`span`: how many tokens are masked, from the scored one on. 1 is the pseudo-log-likelihood."""
-    draws: int = 32
-    """`elbo`: how many maskings to draw. All are enumerated where that takes no more passes."""
-    trailing_masks: int = 2
-    """Masks between the continuation and the closing token, for models that were not trained on pairs."""
-    seed: int = 0
-    """Decides the draws of `elbo`."""
-    batch_size: int = 16
-    """Continuations scored together."""
-    truncate: bool = False
-    """Cut the left end of a context that is too long, instead of refusing it."""
-
-    def __post_init__(self) -> None:
-        from pathmlm.decoding.scorers import SCORERS  # which takes these settings
-
-        problems = [*at_least(1, self, "orders", "span", "draws", "batch_size"), *at_least(0, self, "trailing_masks")]
-        problems += _within_limits(self)
-        refuse(problems if self.scorer in SCORERS else [unknown("scorer", self.scorer, SCORERS), *problems])
-
-
-def _within_limits(settings: Any) -> Iterator[str]:
+def within_limits(settings: Any) -> Iterator[str]:
     for name, limit in LIMITS.items():
         if (getattr(settings, name, None) or 0) > limit:
             yield f"{name} can be at most {limit}, not {getattr(settings, name)}."

@@ -5,7 +5,7 @@ from typing import Any
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
 
 from pathmlm.errors import InputError
-from pathmlm.model.storage import opening, weights_fingerprint
+from pathmlm.model.io.folder import opening, weights_fingerprint
 
 
 def is_causal(name: str) -> bool:

@@ -9,15 +9,16 @@ from typing import Any
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 
-from pathmlm.decoding import scoring
 from pathmlm.decoding.continuing import before_stop
-from pathmlm.decoding.generation import Generator
-from pathmlm.decoding.settings import Decoding, Scoring
-from pathmlm.evaluation.journal import Journal
+from pathmlm.decoding.settings import Decoding
+from pathmlm.inference import scorer as scoring
+from pathmlm.inference.devices import Spread, here
+from pathmlm.inference.generator import Generator
+from pathmlm.inference.journal import Journal
 from pathmlm.model.layout import Continuation
 from pathmlm.model.network import Network
-from pathmlm.model.workers import Spread, here
 from pathmlm.randomness import seed_at
+from pathmlm.scoring.settings import Scoring
 from pathmlm.sequences import batched
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import Any
 from torchmetrics.functional.text import squad
 
 from pathmlm.data.columns import Cells, known_names
-from pathmlm.data.records import read_records
+from pathmlm.data.readers.shards import read_records
 from pathmlm.errors import InputError
 
 ANSWER_TOKENS = 16

@@ -21,7 +21,7 @@ from lm_eval.tasks import TaskManager
 from lm_eval.utils import handle_non_serializable
 from tqdm import tqdm
 
-from pathmlm.data.records import read_records
+from pathmlm.data.readers.shards import read_records
 from pathmlm.errors import InputError, first_line, refuse, unknown
 from pathmlm.evaluation.questions import QuestionColumns, read_questions, task_definition
 

@@ -74,9 +74,9 @@ class Layout:
         return [tuple(ids) for ids in encoded["input_ids"]]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.spell(ids, skip_special_tokens=True).strip()
+        return self.detokenize(ids, skip_special_tokens=True).strip()
 
-    def spell(self, ids: Sequence[int], skip_special_tokens: bool = False) -> str:
+    def detokenize(self, ids: Sequence[int], skip_special_tokens: bool = False) -> str:
         """Tokens as text, with the spaces that they hold."""
         return self.tokenizer.decode(
             list(ids), skip_special_tokens=skip_special_tokens, clean_up_tokenization_spaces=False
@@ -85,7 +85,7 @@ class Layout:
     def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
         """Each token as it reads inside a text, for showing it."""
         for token in set(ids) - self._pieces.keys():
-            self._pieces[token] = self.spell([self.sep_id, token]).removeprefix(self.spell([self.sep_id]))
+            self._pieces[token] = self.detokenize([self.sep_id, token]).removeprefix(self.detokenize([self.sep_id]))
         return tuple(self._pieces[token] for token in ids)
 
     @cached_property
@@ -94,7 +94,7 @@ class Layout:
 
     @cached_property
     def has_newline(self) -> bool:
-        return "\n" in self.spell(self.encode(["a\nb"])[0])
+        return "\n" in self.detokenize(self.encode(["a\nb"])[0])
 
     def sources(self, texts: Sequence[str]) -> list[Ids]:
         return [(self.cls_id, *ids, *self._source_end) for ids in self.encode(texts)]

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pathmlm.data.columns import Columns
-from pathmlm.decoding.scorers import SCORERS
-from pathmlm.decoding.settings import Scoring
 from pathmlm.errors import at_least, unknown
 from pathmlm.evaluation.metrics import GENERATION_METRICS
 from pathmlm.objectives.masking import MASKINGS
+from pathmlm.scoring.scorers import SCORERS
+from pathmlm.scoring.settings import Scoring
 from pathmlm.training.path_config import PathConfig
 
 FORMAT_VERSION = 1

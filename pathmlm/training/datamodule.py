@@ -13,8 +13,8 @@ from lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from pathmlm.data.feeds import Item, Position, References
-from pathmlm.data.order import by_length, equal_parts
+from pathmlm.data.sampler import Item, Position, References
+from pathmlm.data.shuffling import by_length, equal_parts
 from pathmlm.data.store import Example, Store
 from pathmlm.model.batch import Batch, Tokens, pad
 from pathmlm.model.layout import Layout

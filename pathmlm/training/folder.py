@@ -8,9 +8,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pathmlm.errors import InputError
-from pathmlm.model.card import model_card
-from pathmlm.model.checkpoints import network_of, step_files
-from pathmlm.model.storage import save_network
+from pathmlm.model.io.card import model_card
+from pathmlm.model.io.checkpoint import network_of, step_files
+from pathmlm.model.io.folder import save_network
 
 FREE_ON_RESUME = (
     "checkpoint.every_steps",

@@ -9,10 +9,10 @@ from pathmlm.data.store import Store
 from pathmlm.decoding.search import Search
 from pathmlm.errors import InputError
 from pathmlm.model import architectures
-from pathmlm.model.checkpoints import load_any
+from pathmlm.model.io.checkpoint import load_any
+from pathmlm.model.io.folder import random_network
 from pathmlm.model.layout import Attention, Kind
 from pathmlm.model.network import Network
-from pathmlm.model.storage import random_network
 from pathmlm.objectives.losses import smoothed_lengths
 from pathmlm.training.config import ModelConfig, TrainConfig
 

@@ -12,21 +12,21 @@ from pathmlm.data.rows import as_json_lines
 from pathmlm.errors import InputError, refuse
 from pathmlm.files import write_text
 from pathmlm.model import lora
-from pathmlm.model.checkpoints import describe, network_of, newest_checkpoint, read_checkpoint
+from pathmlm.model.io.checkpoint import describe, network_of, newest_checkpoint, read_checkpoint
+from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
-from pathmlm.model.storage import fingerprint
 from pathmlm.randomness import seed_at
 from pathmlm.training import preparation
+from pathmlm.training.callbacks.checkpointing import Saving
+from pathmlm.training.callbacks.evaluation import Evaluating
 from pathmlm.training.config import TrainConfig, flatten
 from pathmlm.training.datamodule import Batching, MaskedData
-from pathmlm.training.evaluating import Evaluating
-from pathmlm.training.finetune import FineTuning
+from pathmlm.training.distributed.strategies import follow_launcher
+from pathmlm.training.dry_run import preview
 from pathmlm.training.folder import RunFolder, check_same_run, export
-from pathmlm.training.path import PathOptimisation
-from pathmlm.training.preview import preview
-from pathmlm.training.saving import Saving
 from pathmlm.training.splits import Splits
-from pathmlm.training.strategies import follow_launcher
+from pathmlm.training.stages.finetune import FineTuning
+from pathmlm.training.stages.path import PathOptimisation
 from pathmlm.training.trainer import build_trainer, set_accumulation, set_length, trainer_problems
 
 log = logging.getLogger(__name__)

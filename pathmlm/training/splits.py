@@ -8,17 +8,17 @@ from typing import Any
 from lightning import Trainer
 
 from pathmlm.data.cache import cached
-from pathmlm.data.examples import Tokenising
-from pathmlm.data.feeds import Item, Position, Streaming, from_store
-from pathmlm.data.records import fingerprint_of
+from pathmlm.data.readers.shards import fingerprint_of
 from pathmlm.data.rows import Corpus, Row
+from pathmlm.data.sampler import Item, Position, Streaming, from_store
 from pathmlm.data.store import Store
+from pathmlm.data.tokenizing import Tokenizing
 from pathmlm.errors import InputError
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
 from pathmlm.training.config import TrainConfig
-from pathmlm.training.rewards import find_reward
-from pathmlm.training.teacher import distil
+from pathmlm.training.stages.rewards import find_reward
+from pathmlm.training.stages.teacher import distil
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Splits:
         limit = data.max_length or layout.max_length
         if limit > layout.max_length:
             raise InputError(f"data.max_length is {limit}, but the model holds {layout.max_length} tokens. Lower it.")
-        how = Tokenising(layout, limit, data.truncate, data.pack)
+        how = Tokenizing(layout, limit, data.truncate, data.pack)
         if not data.streaming:
             self.train, self.held_out = cached(self.corpus, self.fingerprint, how, data.holdout, Path(data.cache_dir))
         elif self.distils:

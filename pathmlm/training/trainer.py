@@ -10,10 +10,10 @@ from lightning import Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pathmlm.errors import InputError, at_least, first_line, unknown
+from pathmlm.training.callbacks.reporting import MetricsFile, Reporting, ResumedTensorBoard
 from pathmlm.training.config import DataConfig
+from pathmlm.training.distributed.strategies import STRATEGIES, strategy_options
 from pathmlm.training.folder import RunFolder
-from pathmlm.training.reporting import MetricsFile, Reporting, ResumedTensorBoard
-from pathmlm.training.strategies import STRATEGIES, strategy_options
 
 DEFAULTS = {"gradient_clip_val": 1.0, "log_every_n_steps": 1, "num_sanity_val_steps": 0, "val_check_interval": 500}
 DEFAULT_EPOCHS = 3

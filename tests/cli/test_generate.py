@@ -11,8 +11,8 @@ import pytest
 
 import pathmlm
 from pathmlm.cli import main
-from pathmlm.cli.inference import identity, inference_parser
-from pathmlm.decoding import generation
+from pathmlm.cli.flags import identity, inference_parser
+from pathmlm.inference import generator as generation
 from tests.tiny import ROWS, SOURCES, write_rows
 
 HOSTILE = '<script>alert("x")</script> [bold]&amp;\x1b[2J'

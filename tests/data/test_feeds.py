@@ -7,19 +7,19 @@ from itertools import islice
 import datasets
 import pytest
 
-from pathmlm.data import order
+from pathmlm.data import shuffling as order
 from pathmlm.data.cache import cached
 from pathmlm.data.columns import Columns
-from pathmlm.data.examples import Tokenising
-from pathmlm.data.feeds import Position, Streaming, from_store
-from pathmlm.data.records import fingerprint_of
+from pathmlm.data.readers.shards import fingerprint_of
 from pathmlm.data.rows import Corpus, Row
+from pathmlm.data.sampler import Position, Streaming, from_store
+from pathmlm.data.tokenizing import Tokenizing
 from tests.tiny import ROWS, write_rows
 
 
 @pytest.fixture
 def how(network):
-    return Tokenising(network.layout, 64, truncate=False, pack=True)
+    return Tokenizing(network.layout, 64, truncate=False, pack=True)
 
 
 def corpus_of(name, streaming=False):
@@ -27,8 +27,8 @@ def corpus_of(name, streaming=False):
 
 
 def test_a_corpus_is_tokenised_once_and_again_when_anything_changes(tmp_path, how, tiny, monkeypatch):
-    file, calls, store = write_rows(tmp_path / "a.jsonl", ROWS[:9]), [], Tokenising.store
-    monkeypatch.setattr(Tokenising, "store", lambda *arguments: calls.append(1) or store(*arguments))
+    file, calls, store = write_rows(tmp_path / "a.jsonl", ROWS[:9]), [], Tokenizing.store
+    monkeypatch.setattr(Tokenizing, "store", lambda *arguments: calls.append(1) or store(*arguments))
 
     def load(how=how, holdout=2):
         corpus = corpus_of(file)
@@ -49,7 +49,7 @@ def test_a_corpus_is_tokenised_once_and_again_when_anything_changes(tmp_path, ho
 
 def test_packing_keeps_every_token_and_closes_only_where_a_text_ends(how):
     layout, texts = replace(how.layout, kind="text"), ["rain " * count for count in (3, 4, 40, 2, 15, 1)]
-    store = Tokenising(layout, 16, False, True).store([Row(i, None, (t,)) for i, t in enumerate(texts)], "f").finish()
+    store = Tokenizing(layout, 16, False, True).store([Row(i, None, (t,)) for i, t in enumerate(texts)], "f").finish()
     assert [t for _, piece in store.examples() for t in piece] == [t for ids in layout.targets(texts) for t in ids]
     sizes = [[len(source) + len(piece) for source, piece in store[i]] for i in range(len(store))]
     assert sizes == [[5, 6], [16], [16], [12, 4], [16], [2, 3]]
@@ -83,7 +83,7 @@ def test_resuming_a_stream_does_not_read_what_came_before(tmp_path, how):
 @pytest.mark.parametrize("streaming", [False, True])
 def test_python_memory_does_not_grow_with_the_corpus(tmp_path, how, monkeypatch, streaming):
     monkeypatch.setattr(order, "WINDOW", 256)
-    monkeypatch.setattr("pathmlm.data.lines.SAMPLE", 1000)
+    monkeypatch.setattr("pathmlm.data.readers.lines.SAMPLE", 1000)
 
     def peak(count):
         rows = ({"source": f"Oslo {i}", "target": "rain in Oslo"} for i in range(count))

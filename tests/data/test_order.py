@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pathmlm.data import order
-from pathmlm.data.order import Order, by_length, equal_parts
+from pathmlm.data import shuffling as order
+from pathmlm.data.shuffling import Order, by_length, equal_parts
 from pathmlm.data.store import Example, Store
 
 

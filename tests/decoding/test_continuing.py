@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pathmlm import InputError, PathMLM
-from pathmlm.model.storage import load_network
+from pathmlm.model.io.folder import load_network
 from tests.tiny import SOURCES, Plain, as_suffix_model
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import pathmlm
-from pathmlm.model.storage import load_network
+from pathmlm.model.io.folder import load_network
 from tests.tiny import Plain
 
 

@@ -6,13 +6,14 @@ import pytest
 import torch
 
 from pathmlm import InputError, PathMLM
-from pathmlm.decoding import probing, scoring
-from pathmlm.decoding.scorers import SCORERS
-from pathmlm.decoding.settings import Scoring
+from pathmlm.decoding import probing
+from pathmlm.inference import scorer as scoring
+from pathmlm.inference.devices import here
 from pathmlm.model.batch import Tokens
 from pathmlm.model.heads import Filled
-from pathmlm.model.storage import load_network
-from pathmlm.model.workers import here
+from pathmlm.model.io.folder import load_network
+from pathmlm.scoring.scorers import SCORERS
+from pathmlm.scoring.settings import Scoring
 from tests.tiny import Plain, as_pair_model, as_suffix_model, with_order_head
 
 OPTIONS = [" rain", " sun in Rome", " wind on"]

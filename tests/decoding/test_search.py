@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pathmlm import InputError, PathMLM
-from pathmlm.decoding.generation import seeded
+from pathmlm.decoding.methods.parallel import Job, search_jobs
 from pathmlm.decoding.orders import ORDERS
-from pathmlm.decoding.parallel import Job, search_jobs
 from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding
 from pathmlm.decoding.similarity import bleu
+from pathmlm.inference.generator import seeded
 from pathmlm.model.batch import Tokens
-from pathmlm.model.storage import load_network
+from pathmlm.model.io.folder import load_network
 from tests.tiny import SOURCES, Plain, as_pair_model, with_order_head
 
 

@@ -9,9 +9,10 @@ from lm_eval.models.huggingface import HFLM
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import pathmlm
-from pathmlm.decoding import continuing, scoring
+from pathmlm.decoding import continuing
 from pathmlm.evaluation import tasks
 from pathmlm.evaluation.harness import HarnessModel
+from pathmlm.inference import scorer as scoring
 from tests.tiny import ROWS, tokenizer_for, write_rows
 from tests.training.runs import Runs
 

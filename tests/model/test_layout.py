@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from pathmlm.model.storage import load_network
+from pathmlm.model.io.folder import load_network
 
 
 @pytest.fixture(params=["bert", "roberta"])

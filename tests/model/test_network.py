@@ -5,9 +5,9 @@ from torch.nn.utils.rnn import pad_sequence
 from pathmlm.model import network as network_module
 from pathmlm.model.architectures import checkpoint_activations, layers
 from pathmlm.model.batch import Batch
-from pathmlm.model.lean import make_lean
+from pathmlm.model.fused import make_lean
+from pathmlm.model.io.folder import load_network
 from pathmlm.model.network import read_gold
-from pathmlm.model.storage import load_network
 from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, Plain, as_pair_model
 
 TARGETS = ["It will be rainy in Oslo on Monday, at 12 degrees.", "Expect sun.", "Rome will see sun", "wind"]

@@ -3,7 +3,7 @@ import torch
 
 import pathmlm
 from pathmlm.api import PathMLM
-from pathmlm.model.prepacked import Int8Linear, PrepackedLinear, prepack
+from pathmlm.model.cpu.prepacked import Int8Linear, PrepackedLinear, prepack
 from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, as_pair_model
 
 

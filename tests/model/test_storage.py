@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForSequenceClassification, BartConfig, GPT2Config
 
 import pathmlm
-from pathmlm.model.storage import load_network, save_network
+from pathmlm.model.io.folder import load_network, save_network
 from tests.tiny import as_pair_model
 
 

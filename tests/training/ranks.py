@@ -13,7 +13,7 @@ from multiprocessing import forkserver
 import torch
 
 from pathmlm.cli import main
-from pathmlm.training.finetune import FineTuning
+from pathmlm.training.stages.finetune import FineTuning
 from tests.tiny import ROOT
 
 CONTEXT = multiprocessing.get_context("forkserver")

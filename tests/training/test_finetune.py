@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 import pathmlm
 from pathmlm.training.config import OptimizerConfig
-from pathmlm.training.finetune import schedule
+from pathmlm.training.stages.finetune import schedule
 from tests.tiny import ROWS, write_rows
 
 

@@ -6,7 +6,7 @@ import torch
 from pathmlm.data.store import Example
 from pathmlm.objectives.masking import Masked
 from pathmlm.training.datamodule import Draw
-from pathmlm.training.pairs import Decisions, published_pairs, searched_pairs, token_likelihood
+from pathmlm.training.stages.pairs import Decisions, published_pairs, searched_pairs, token_likelihood
 from tests.tiny import Plain, as_pair_model, with_order_head
 
 

@@ -4,10 +4,11 @@ import pytest
 import torch
 
 import pathmlm
-from pathmlm.model.storage import load_network
-from pathmlm.training import splits, teacher
-from pathmlm.training.path import PathOptimisation
-from pathmlm.training.rewards import REWARDS, exact_match
+from pathmlm.model.io.folder import load_network
+from pathmlm.training import splits
+from pathmlm.training.stages import teacher
+from pathmlm.training.stages.path import PathOptimisation
+from pathmlm.training.stages.rewards import REWARDS, exact_match
 from tests.tiny import ROWS
 
 PUBLISHED = "--path.order_head", "false", "--path.likelihood", "masked", "--path.teacher.sources", 0

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 
 import pathmlm
 from pathmlm.cli import main
-from pathmlm.model.checkpoints import network_of, read_checkpoint
-from pathmlm.training.finetune import FineTuning
+from pathmlm.model.io.checkpoint import network_of, read_checkpoint
+from pathmlm.training.stages.finetune import FineTuning
 from tests.tiny import ROWS, write_rows
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from pathmlm.model.storage import load_network
+from pathmlm.model.io.folder import load_network
 from tests.tiny import ROWS, write_rows
 
 full = pytest.mark.full

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from io import TextIOWrapper
 
 from pathmlm.data.columns import Cells, Columns, known_names
-from pathmlm.data.formats import json_record
-from pathmlm.data.lines import Lines
-from pathmlm.data.records import Record
+from pathmlm.data.readers.formats import json_record
+from pathmlm.data.readers.lines import Lines
+from pathmlm.data.readers.shards import Record
 from pathmlm.data.rows import kind_of, source_of
 
 NAME = "standard input"

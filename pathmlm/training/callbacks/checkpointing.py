@@ -10,11 +10,11 @@ import torch
 from lightning import Callback, Trainer
 
 from pathmlm.errors import InputError
-from pathmlm.model.checkpoints import DamagedCheckpoint, read_checkpoint, write_checkpoint
+from pathmlm.model.io.checkpoint import DamagedCheckpoint, read_checkpoint, write_checkpoint
 from pathmlm.training.config import TrainConfig
-from pathmlm.training.finetune import FineTuning
+from pathmlm.training.distributed.strategies import shards_of
 from pathmlm.training.folder import RunFolder
-from pathmlm.training.strategies import shards_of
+from pathmlm.training.stages.finetune import FineTuning
 
 log = logging.getLogger(__name__)
 

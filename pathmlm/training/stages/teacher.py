@@ -12,19 +12,19 @@ from lightning import Trainer
 from tqdm import tqdm
 
 from pathmlm.data.store import Example, Store
-from pathmlm.decoding.generation import seeded
-from pathmlm.decoding.parallel import Job, search_jobs
+from pathmlm.decoding.methods.parallel import Job, search_jobs
 from pathmlm.decoding.search import Search
 from pathmlm.decoding.similarity import Similarity
 from pathmlm.files import write_text
+from pathmlm.inference.generator import seeded
 from pathmlm.model.batch import Ids
+from pathmlm.model.cpu.prepacked import prepack
+from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
-from pathmlm.model.prepacked import prepack
-from pathmlm.model.storage import fingerprint
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched
+from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.path_config import TeacherConfig
-from pathmlm.training.strategies import autocast
 
 FORMAT_VERSION = 1
 SOURCES_PER_FILE = 32

@@ -17,8 +17,8 @@ from pathmlm.data.columns import Columns
 from pathmlm.data.rows import read_references
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError
+from pathmlm.inference.devices import Spread, here, workers
 from pathmlm.model.network import Network
-from pathmlm.model.workers import Spread, here, workers
 
 Settings = TypeVar("Settings")
 

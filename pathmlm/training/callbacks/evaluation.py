@@ -10,15 +10,16 @@ import torch
 from lightning import Callback, Trainer
 
 from pathmlm.data.store import Store
-from pathmlm.decoding.generation import run_jobs
-from pathmlm.decoding.parallel import Job
-from pathmlm.decoding.settings import Decoding, Scoring
+from pathmlm.decoding.methods.parallel import Job
+from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError
 from pathmlm.evaluation.metrics import generation_metrics
+from pathmlm.inference.generator import run_jobs
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
+from pathmlm.scoring.settings import Scoring
 from pathmlm.training.config import TrainConfig
-from pathmlm.training.strategies import autocast
+from pathmlm.training.distributed.strategies import autocast
 
 PATH_STAGE_SOURCES = 64
 

@@ -16,7 +16,7 @@ from pathmlm.model.network import read_gold
 from pathmlm.randomness import rng_at
 
 if TYPE_CHECKING:
-    from pathmlm.decoding.settings import Scoring
+    from pathmlm.scoring.settings import Scoring
 
 
 class Score(NamedTuple):

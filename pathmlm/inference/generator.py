@@ -9,15 +9,15 @@ from itertools import chain, islice
 from typing import cast
 
 from pathmlm.decoding.continuing import blocks, left_to_right, with_literal_newlines
-from pathmlm.decoding.gibbs import gibbs
-from pathmlm.decoding.parallel import Job, parallel
+from pathmlm.decoding.methods.gibbs import gibbs
+from pathmlm.decoding.methods.parallel import Job, parallel
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, RowCount, refuse
+from pathmlm.inference.devices import Spread, here
 from pathmlm.model.heads import LengthHead
 from pathmlm.model.network import Network
-from pathmlm.model.workers import Spread, here
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pathmlm.data.formats import FORMATS, Names, Numbered
-from pathmlm.data.lines import open_lines
+from pathmlm.data.readers.formats import FORMATS, Names, Numbered
+from pathmlm.data.readers.lines import open_lines
 from pathmlm.errors import InputError, first_line
 from pathmlm.files import shipped_folder
 

@@ -15,8 +15,8 @@ from pathmlm.objectives.losses import length_loss, masked_loss, planner_weights
 from pathmlm.randomness import seed_at
 from pathmlm.training.config import OptimizerConfig, TrainConfig
 from pathmlm.training.datamodule import MicroBatch
-from pathmlm.training.sharding import Shards
-from pathmlm.training.strategies import shard, splits_weights
+from pathmlm.training.distributed.sharding import Shards
+from pathmlm.training.distributed.strategies import shard, splits_weights
 from pathmlm.training.tally import Tally
 
 

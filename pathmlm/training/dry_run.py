@@ -6,11 +6,11 @@ from itertools import islice
 import torch
 from lightning import Trainer
 
-from pathmlm.data.examples import quantile
+from pathmlm.data.tokenizing import quantile
 from pathmlm.training.datamodule import Batching, MicroBatch
-from pathmlm.training.finetune import FineTuning
+from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.splits import Splits
-from pathmlm.training.strategies import autocast
+from pathmlm.training.stages.finetune import FineTuning
 
 EXAMPLES = 3
 
@@ -18,7 +18,7 @@ EXAMPLES = 3
 def preview(module: FineTuning, batching: Batching, splits: Splits, trainer: Trainer, plan: str) -> None:
     if not trainer.is_global_zero:
         return
-    steps, spell = list(islice(batching.steps(splits.items(None, None)), 2)), batching.layout.spell
+    steps, spell = list(islice(batching.steps(splits.items(None, None)), 2)), batching.layout.detokenize
     draws = sorted((draw for batch in steps[0] for draw in batch.draws), key=lambda draw: draw.place)
     for number, (example, masked, *_) in enumerate(draws[:EXAMPLES], 1):
         print(f"Example {number}\n  source  {spell(masked.prefix.inputs if masked.prefix else example.source)!r}")

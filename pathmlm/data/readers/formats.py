@@ -9,7 +9,7 @@ from functools import cache, partial
 from itertools import islice
 from typing import Any
 
-from pathmlm.data.lines import MAX_ROW, Lines
+from pathmlm.data.readers.lines import MAX_ROW, Lines
 from pathmlm.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -8,13 +8,13 @@ from itertools import chain
 import torch
 
 from pathmlm.decoding.probing import Prober
-from pathmlm.decoding.scorers import SCORERS, Score
-from pathmlm.decoding.settings import Scoring
 from pathmlm.errors import InputError, RowCount
+from pathmlm.inference.devices import Spread
 from pathmlm.model.batch import Batch
 from pathmlm.model.layout import Continuation, Layout
 from pathmlm.model.network import Network
-from pathmlm.model.workers import Spread
+from pathmlm.scoring.scorers import SCORERS, Score
+from pathmlm.scoring.settings import Scoring
 from pathmlm.sequences import batched
 
 log = logging.getLogger(__name__)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from pathmlm.decoding.generation import seeded
-from pathmlm.decoding.parallel import Job, search_jobs
+from pathmlm.decoding.methods.parallel import Job, search_jobs
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, RowCount, refuse
+from pathmlm.inference.generator import seeded
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
@@ -48,8 +48,8 @@ def _splice(layout: Layout, pieces: list[str], tokens: Ids, filled: list[int]) -
     # Adjacent masks are decoded together: one character may take several tokens.
     for _, group in groupby(enumerate(filled), key=lambda pair: pair[1] - pair[0]):
         numbers, positions = zip(*group, strict=True)
-        before = layout.spell(tokens[: positions[0]])
-        new = layout.spell(tokens[: positions[-1] + 1])[len(before) :]
+        before = layout.detokenize(tokens[: positions[0]])
+        new = layout.detokenize(tokens[: positions[-1] + 1])[len(before) :]
         text = text.rstrip(" ") + new if text.strip() and not text.endswith("\n") else text + new.lstrip(" ")
         text += pieces[numbers[-1] + 1]
     return text

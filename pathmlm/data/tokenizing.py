@@ -15,7 +15,7 @@ ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
-class Tokenising:
+class Tokenizing:
     """How rows become examples."""
 
     layout: Layout

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from pathmlm.data.examples import Tokenising
-from pathmlm.data.order import Order
-from pathmlm.data.records import Record
+from pathmlm.data.readers.shards import Record
 from pathmlm.data.rows import Corpus
+from pathmlm.data.shuffling import Order
 from pathmlm.data.store import Example, Store
+from pathmlm.data.tokenizing import Tokenizing
 from pathmlm.errors import InputError
 from pathmlm.model.batch import Ids
 from pathmlm.randomness import rng_at
@@ -52,7 +52,7 @@ class Streaming:
     """Each epoch reads the shards in a new order, and shuffles `size` records at a time."""
 
     corpus: Corpus
-    how: Tokenising
+    how: Tokenizing
     size: int
     seed: int
 

@@ -14,8 +14,8 @@ from torch.distributed.fsdp import fully_shard
 
 from pathmlm.model import architectures
 from pathmlm.model.network import Network
-from pathmlm.training.sharding import Shards
-from pathmlm.training.zero import AUTOCAST, Zero, ZeroPrecision, ZeroShards
+from pathmlm.training.distributed.sharding import Shards
+from pathmlm.training.distributed.zero import AUTOCAST, Zero, ZeroPrecision, ZeroShards
 
 ZERO = [f"deepspeed_stage_{stage}" for stage in ("1", "1_offload", "2", "2_offload", "3", "3_offload")]
 STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "fsdp", *ZERO)

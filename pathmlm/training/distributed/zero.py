@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from pathmlm.errors import optional_import
-from pathmlm.training.sharding import LossScale, Moments, Shards
+from pathmlm.training.distributed.sharding import LossScale, Moments, Shards
 
 AUTOCAST = {"bf16-mixed": "bfloat16", "16-mixed": "float16"}
 MOMENTS = ("exp_avg", "exp_avg_sq")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pathmlm.errors import InputError
-from pathmlm.model.lean import make_lean
+from pathmlm.model.fused import make_lean
 from pathmlm.model.network import Network
 
 USUAL_ROWS = 512  # a hint for the layout; any number of rows works

@@ -16,8 +16,8 @@ import torch
 from pathmlm.errors import InputError, check_version, first_line
 from pathmlm.files import atomic
 from pathmlm.model import lora
+from pathmlm.model.io.folder import blank_network, load_network, save_description
 from pathmlm.model.network import Network
-from pathmlm.model.storage import blank_network, load_network, save_description
 
 log = logging.getLogger(__name__)
 

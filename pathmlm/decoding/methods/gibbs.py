@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.parallel import Job
+from pathmlm.decoding.methods.parallel import Job
 from pathmlm.decoding.probing import Probe, Prober
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.sampling import sample

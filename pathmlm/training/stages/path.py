@@ -10,9 +10,9 @@ from pathmlm.objectives.ordering import calibration_loss
 from pathmlm.objectives.preference import preference_loss
 from pathmlm.training.config import TrainConfig
 from pathmlm.training.datamodule import Draw, MicroBatch
-from pathmlm.training.finetune import FineTuning, without_dropout
-from pathmlm.training.pairs import Decisions, Pair, published_pairs, searched_pairs, token_likelihood
-from pathmlm.training.rewards import find_reward
+from pathmlm.training.stages.finetune import FineTuning, without_dropout
+from pathmlm.training.stages.pairs import Decisions, Pair, published_pairs, searched_pairs, token_likelihood
+from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.tally import Tally
 
 METRICS = ("tied_pairs", "reward", "preference_loss", "preference_accuracy", "preference_margin", "order_loss")

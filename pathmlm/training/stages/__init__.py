@@ -1,0 +1,1 @@
+"""The stages of training, each with its Lightning module."""
