@@ -4,7 +4,7 @@ The names in `__all__` are the public Python interface; the subpackages are inte
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pathmlm.errors import InputError
 
@@ -15,7 +15,7 @@ __all__ = ["Generation", "InputError", "PathMLM", "load"]
 __version__ = "0.1.0"
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Imported on first use, so that `pathmlm --help` does not wait for torch.
     if name in __all__:
         return getattr(import_module("pathmlm.api"), name)

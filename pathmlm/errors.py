@@ -1,9 +1,10 @@
 """The error raised for a user's mistake, and the wording that its messages share."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
 class InputError(ValueError):
@@ -71,7 +72,17 @@ def check_version(what: object, found: object, newest: int) -> None:
         raise InputError(f"{what} has format version {found}; this pathmlm reads up to {newest}. Upgrade pathmlm.")
 
 
-def optional_import(module: str, extra: str) -> Any:
+def check_number(score: float) -> float:
+    """Refuse the score of a broken model."""
+    if math.isnan(score):
+        raise InputError(
+            "the model predicts NaN, so its weights are broken. Use an earlier checkpoint, or train again with a lower "
+            "optimizer.learning_rate."
+        )
+    return score
+
+
+def optional_import(module: str, extra: str) -> ModuleType:
     """Import a library that comes with one of pathmlm's extras."""
     try:
         return import_module(module)

@@ -12,3 +12,23 @@ def batched(items: Iterable[Item], size: int) -> Iterator[tuple[Item, ...]]:
     remaining = iter(items)
     while batch := tuple(islice(remaining, size)):
         yield batch
+
+
+def batched_within(sized: Iterable[tuple[Item, int]]) -> Iterator[list[Item]]:
+    """Batches in order, from items that each say how large a batch they can be in. Every item gets into one.
+
+    A full batch is given before the next item is asked for, so a batch of one answers a pipe at once.
+    """
+    batch: list[Item] = []
+    room = 0
+    for item, most in sized:
+        if batch and len(batch) >= most:
+            yield batch
+            batch = []
+        room = min(room, most) if batch else most
+        batch.append(item)
+        if len(batch) >= room:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

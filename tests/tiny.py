@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import pytest
 import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer, RobertaTokenizer
@@ -117,3 +118,8 @@ def with_order_head(network):
     head.residual.weight.data.normal_(0, 0.05)
     head.spacing.data.copy_(torch.tensor([1.5, 0.5]))
     return network
+
+
+def assert_same_results(found, expected, tolerance=1e-4):
+    assert [(r.text, r.path, r.passes) for r in found] == [(r.text, r.path, r.passes) for r in expected]
+    assert [r.score for r in found] == pytest.approx([r.score for r in expected], abs=tolerance)

@@ -1,26 +1,28 @@
 """pathmlm eval"""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
-from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import rich
+from jsonargparse import Namespace
 
-from pathmlm.api import check_device
-from pathmlm.cli.flags import few_shot_prefix, identity, inference_parser, opened, output_path, settings_of
+from pathmlm.cli.flags import inference_parser, output_path, placed, settings_of
 from pathmlm.data.columns import Columns
 from pathmlm.data.rows import read_references
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, at_least, refuse
 from pathmlm.evaluation.baselines import causal_backend, is_causal
-from pathmlm.evaluation.metrics import generation_metrics
 from pathmlm.evaluation.questions import QuestionColumns, holds_questions
 from pathmlm.evaluation.report import generation_table, provenance, task_table
+from pathmlm.evaluation.systems import against_references, causal_on_tasks, masked_on_tasks
 from pathmlm.files import write_text
 from pathmlm.inference.generator import Generator
 from pathmlm.inference.journal import Journal
+from pathmlm.inference.loading import open_executor
+from pathmlm.inference.prompts import few_shot_prefix
+from pathmlm.inference.resuming import identity, journal_of
 from pathmlm.scoring.settings import Scoring
 
 if TYPE_CHECKING:
@@ -44,33 +46,53 @@ def main(arguments: list[str]) -> None:
     refuse([*at_least(1, parsed, "limit", prefix="--"), *at_least(0, parsed, "shots", prefix="--")])
     given = {word[2:].partition("=")[0] for word in arguments if word.startswith("--")}
     _refuse_idle(given, {"data_dir"} if parsed.input else {"examples"}, "--tasks" if parsed.input else "--input")
-    settings_of(Scoring, parsed), settings_of(Decoding, parsed)
-    parsed.device = str(check_device(parsed.device, parsed.precision))
+    scoring, decoding = settings_of(Scoring, parsed), settings_of(Decoding, parsed)
     path = output_path(parsed.output, parsed)
-    journal = path and path.with_name(f"{path.name}.journal")
-    if tasks := _tasks(parsed):
-        kinds = tasks.kinds()
-        _refuse_idle(given, DECODING - SCORING if "generate_until" not in kinds else set(), "tasks that generate")
-        _refuse_idle(given, SCORING - DECODING if kinds == {"generate_until"} else set(), "tasks that score")
-        if causal := is_causal(parsed.model):
-            _refuse_idle(given, (DECODING | SCORING | {"devices", "compile"}) - {"batch_size"}, "a masked LM")
-        report = (_run_causal if causal else _run_masked)(parsed, tasks, journal)
-        table = task_table(report)
-    else:
+
+    def journal(weights: str) -> Journal:
+        return Journal(path and journal_of(path), identity(weights, *parser.flags_and_defaults(parsed)))
+
+    with placed(parsed, path) as placement:
+        tasks, network = _tasks(parsed), None
+        causal = tasks is not None and is_causal(parsed.model)
+        _refuse_unused(given, tasks, causal)
+        if tasks and causal:
+            backend, weights = causal_backend(parsed.model, placement, parsed.batch_size)
+            report = causal_on_tasks(backend, tasks, parsed.limit, journal(weights))
+        elif tasks:
+            with open_executor(parsed.model, placement, identified=bool(path)) as executor:
+                network = executor.network
+                report = masked_on_tasks(executor, tasks, scoring, decoding, parsed.limit, journal(network.fingerprint))
+        else:
+            columns = settings_of(Columns, parsed.columns)
+            rows = read_references(parsed.input, columns)[: parsed.limit]
+            prefix = few_shot_prefix(parsed.examples, parsed.shots, columns)
+            with open_executor(parsed.model, placement, identified=bool(path)) as executor:
+                network = executor.network
+                report = against_references(Generator(executor, decoding), rows, prefix, journal(network.fingerprint))
+        report["pathmlm"] = provenance(parsed, network) | report["pathmlm"]
+        rich.print(task_table(report) if tasks else generation_table(report["results"]))
+        if path:
+            write_text(path, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
+            journal_of(path).unlink(missing_ok=True)
+
+
+def _refuse_unused(given: set[str], tasks: "Tasks | None", causal: bool) -> None:
+    if not tasks:
         _refuse_idle(given, SCORING - DECODING, "--tasks or a file of choices")
-        report = _compare_with_references(parsed, journal)
-        table = generation_table(report["results"])
-    rich.print(table)
-    if path and journal:
-        write_text(path, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
-        journal.unlink(missing_ok=True)
+        return
+    kinds = tasks.kinds()
+    _refuse_idle(given, DECODING - SCORING if "generate_until" not in kinds else set(), "tasks that generate")
+    _refuse_idle(given, SCORING - DECODING if kinds == {"generate_until"} else set(), "tasks that score")
+    if causal:
+        _refuse_idle(given, (DECODING | SCORING | {"devices", "compile"}) - {"batch_size"}, "a masked LM")
 
 
 def _refuse_idle(given: set[str], idle: set[str], needed: str) -> None:
     refuse(f"--{name} applies only with {needed}." for name in sorted(given & idle))
 
 
-def _tasks(parsed: Any) -> "Tasks | None":
+def _tasks(parsed: Namespace) -> "Tasks | None":
     columns = settings_of(QuestionColumns, parsed.questions)
     if parsed.input and (
         settings_of(Columns, parsed.columns) != Columns() or not holds_questions(parsed.input, columns)
@@ -82,49 +104,3 @@ def _tasks(parsed: Any) -> "Tasks | None":
         return Tasks.of_file(parsed.input, columns, parsed.examples, parsed.shots)
     names = [name.strip() for name in parsed.tasks.split(",")]
     return Tasks(names, Path(parsed.data_dir) if parsed.data_dir else None, parsed.shots)
-
-
-def _run_masked(parsed: Any, tasks: "Tasks", journal: Path | None) -> dict[str, Any]:
-    from pathmlm.evaluation.harness import HarnessModel
-
-    with opened(parsed) as (network, spread):
-        kept = Journal(journal, identity(parsed, network.fingerprint))
-        model = HarnessModel(network, settings_of(Scoring, parsed), settings_of(Decoding, parsed), spread, kept)
-        report = tasks.evaluate(model, parsed.limit)
-    decoding = {"decoding": asdict(model.decoding)} if "generate_until" in tasks.kinds() else {}
-    counts = {"requests": model.requests, "truncated_contexts": model.truncated}
-    return report | {
-        "pathmlm": provenance(parsed, network) | {"settings": asdict(model.settings), **decoding, **counts}
-    }
-
-
-def _run_causal(parsed: Any, tasks: "Tasks", journal: Path | None) -> dict[str, Any]:
-    from pathmlm.evaluation.harness import CausalModel
-
-    backend, weights = causal_backend(parsed.model, parsed.device, parsed.precision, parsed.batch_size)
-    model = CausalModel(backend, Journal(journal, identity(parsed, weights)))
-    report = tasks.evaluate(model, parsed.limit)
-    return report | {
-        "pathmlm": provenance(parsed) | {"requests": model.requests, "truncated_contexts": model.truncated}
-    }
-
-
-def _compare_with_references(parsed: Any, journal: Path | None) -> dict[str, Any]:
-    rows, prefix = (
-        read_references(parsed.input, settings_of(Columns, parsed.columns))[: parsed.limit],
-        few_shot_prefix(parsed),
-    )
-    prompts = [prefix + (row.source or "") for row in rows]
-    with opened(parsed) as (network, spread):
-        generator = Generator(network, settings_of(Decoding, parsed), spread)
-        cut = generator.check((row.number, prompt) for row, prompt in zip(rows, prompts, strict=True))
-        outputs = Journal(journal, identity(parsed, network.fingerprint)).answers(
-            "Generating",
-            prompts,
-            lambda missing: ((r.text, r.passes) for r in generator.run(prompts[i] for i in missing)),
-        )
-    texts, passes = zip(*outputs, strict=True)
-    metrics = generation_metrics(texts, [row.targets for row in rows]) | {"passes": fmean(passes), "rows": len(rows)}
-    ours = provenance(parsed, network) | {"settings": asdict(generator.settings), "truncated_contexts": cut.count}
-    samples = [{"source": row.source, "text": text} for row, text in zip(rows, texts, strict=True)]
-    return {"results": metrics, "pathmlm": ours, "samples": samples}

@@ -5,7 +5,7 @@ from pathlib import Path
 from pathmlm.cli.parser import Parser
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import checkpoint_at
-from pathmlm.training.folder import export
+from pathmlm.training.export import export
 
 
 def main(arguments: list[str]) -> None:

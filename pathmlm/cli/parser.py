@@ -1,9 +1,9 @@
 """jsonargparse, with our way of reporting mistakes."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from jsonargparse import ArgumentParser, set_parsing_settings
+from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 
 from pathmlm.errors import InputError, refuse, unknown
 
@@ -16,10 +16,14 @@ class Parser(ArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise InputError(message)
 
-    def parse(self, arguments: list[str], other_problems: Iterable[str] = ()) -> Any:
+    def parse(self, arguments: list[str], other_problems: Iterable[str] = ()) -> Namespace:
         flags = [word[2:].partition("=")[0] for word in arguments if word.startswith("--") and " " not in word]
         refuse([*self.unknown_keys(flags), *other_problems])
         return self.parse_args(arguments)
+
+    def flags_and_defaults(self, parsed: Namespace) -> tuple[dict[str, object], dict[str, object]]:
+        """Both under dotted names."""
+        return dict(parsed.items()), dict(self.get_defaults().items())
 
     def unknown_keys(self, keys: Iterable[str]) -> Iterator[str]:
         known = [option[2:] for option in self._option_string_actions if option.startswith("--")]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import yaml
 from lightning import Trainer
@@ -15,11 +15,12 @@ from pathmlm.cli.parser import Parser
 from pathmlm.errors import InputError, check_version, unknown
 from pathmlm.files import shipped_folder
 from pathmlm.training.config import FORMAT_VERSION, TrainConfig, flatten
-from pathmlm.training.run import Run
-from pathmlm.training.trainer import DEFAULTS, TAKEN
+from pathmlm.training.dry_run import dry_run
+from pathmlm.training.prepare import prepare
+from pathmlm.training.trainer import DEFAULTS, TAKEN, Options
 
 IDLE_WARNINGS = (
-    ".*does not have many workers",  # masking a batch takes a millisecond
+    ".*does not have many workers",  # validation needs none
     ".*LeafSpec.*is deprecated",  # between Lightning and torch
     "`torch.distributed.* is deprecated",  # between DeepSpeed and torch
     "Since DeepSpeed handles gradient clipping",  # and we let it
@@ -39,9 +40,20 @@ class TrainParser(Parser):
         self.add_class_arguments(Trainer, "trainer", skip={*TAKEN, "precision"}, instantiate=False)
         self.add_argument(
             "--trainer.precision",
-            type=int | str,
-            default="32-true",
-            help="32-true, bf16-mixed, 16-mixed, or auto: bf16-mixed where the hardware has bf16 arithmetic.",
+            type=int | str | None,
+            help="32-true, bf16-mixed, 16-mixed, or auto: bf16-mixed where the hardware has bf16 arithmetic. "
+            "Default: auto on a GPU, and 32-true on a CPU.",
+        )
+        self.add_argument(
+            "--trainer.tf32",
+            type=bool | None,
+            help="Let a GPU round the inputs of fp32 matrix products. Default: true, unless the precision is 32-true.",
+        )
+        self.add_argument(
+            "--trainer.reduce_every_micro_batch",
+            type=bool | None,
+            help="FSDP, ZeRO-2 and ZeRO-3: exchange gradients after every micro-batch, and not once a step, so that no "
+            "device holds them whole. Default: false.",
         )
         self.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
         return self
@@ -78,7 +90,7 @@ def config_file(name: str) -> str:
     raise InputError(f"{unknown('recipe', name, sorted(shipped))} Or give a YAML file.")
 
 
-def parse(arguments: list[str]) -> tuple[TrainConfig, dict[str, Any], str]:
+def parse(arguments: list[str]) -> tuple[TrainConfig, Options, str]:
     """The run's settings, the Trainer's, and all of them as YAML."""
     parser = TrainParser.of_all_settings()
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
@@ -94,5 +106,8 @@ def main(arguments: list[str]) -> None:
         logging.getLogger(library).setLevel(logging.WARNING)
     for message in IDLE_WARNINGS:
         warnings.filterwarnings("ignore", message=message)
-    if model := Run(*parse(arguments)).train():
+    run = prepare(*parse(arguments))
+    if run.stage.config.dry_run:
+        dry_run(run)
+    elif model := run.train():
         print(model)

@@ -1,19 +1,20 @@
 """Endless training items, from a store or straight from the files. Both can be entered at any step."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pathmlm.data.readers.shards import Record
 from pathmlm.data.rows import Corpus
-from pathmlm.data.shuffling import Order
+from pathmlm.data.shuffling import Shuffle
 from pathmlm.data.store import Example, Store
 from pathmlm.data.tokenizing import Tokenizing
 from pathmlm.errors import InputError
 from pathmlm.model.batch import Ids
 from pathmlm.randomness import rng_at
+from pathmlm.sequences import batched
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ class Position:
     epoch: int = 0
     window: int = 0
     shard: int = 0
-    within_shard: Any = None
+    within_shard: object = None
     used: int = 0
 
 
@@ -40,8 +41,24 @@ class Item(NamedTuple):
     """Where a stream goes on."""
 
 
+class Step(NamedTuple):
+    """The items of one optimiser step, as plain data that can be sent to a worker."""
+
+    items: list[tuple[list[Example], tuple[int, ...], Sequence[str]]]
+    """Each item's examples, its address, and its source's references if they were asked for."""
+    after: Position | None
+
+
+def steps_of(items: Iterator[Item], size: int, with_references: bool) -> Iterator[Step]:
+    for step in batched(items, size):
+        references = (item.references(item.examples[0].source) if with_references else () for item in step)
+        yield Step(
+            [(item.examples, item.address, own) for item, own in zip(step, references, strict=True)], step[-1].after
+        )
+
+
 def from_store(store: Store, references: References, seed: int, together: int, start: int) -> Iterator[Item]:
-    order = Order(store, together, seed)
+    order = Shuffle(store, together, seed)
     for place in count(start):
         epoch, index = order[place]
         yield Item(store[index], (epoch, index), references)
@@ -58,7 +75,7 @@ class Streaming:
 
     def items(self, together: int, start: Position) -> Iterator[Item]:
         for position, store in self.windows(start):
-            order = Order(store, together, self.seed, position.epoch, position.window)
+            order = Shuffle(store, together, self.seed, position.epoch, position.window)
             for used in range(position.used, len(store)):
                 index, after = order[used][1], replace(position, used=used + 1)
                 yield Item(store[index], (position.epoch, position.window, index), store.references, after)

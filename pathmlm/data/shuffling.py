@@ -12,7 +12,7 @@ WINDOW, RUN = 2**16, 64
 """An epoch of more items than a window is dealt, in runs, into windows that each draw evenly on the whole corpus."""
 
 
-class Order:
+class Shuffle:
     """Shuffled epochs end to end. Any place can be looked up without reading what comes before it.
 
     Up to `together` examples with one source follow each other, so that a batch encodes that source once.

@@ -1,1 +1,1 @@
-"""The search over decoding paths, and the scorers."""
+"""The search over decoding paths: one engine, and the methods that write texts with it."""

@@ -1,51 +1,49 @@
-"""Picking the final text. Each way gives, for every source, a worth per candidate and the passes it spent."""
+"""Picking the final text. Each way gives, for every input, a worth per candidate and the passes it spent."""
 
 from collections.abc import Callable
 from statistics import fmean
 
-import torch
+import numpy as np
 
-from pathmlm.decoding.candidates import Candidate
-from pathmlm.decoding.probing import Probe, Prober
+from pathmlm.decoding.likelihood import GoldTexts, Maskings
 from pathmlm.decoding.similarity import bleu
-from pathmlm.model.attention import SourceCache
-from pathmlm.model.batch import Batch, Tokens
+from pathmlm.decoding.trace import Candidate
 from pathmlm.model.network import Network
+from pathmlm.model.packing import Sources
+from pathmlm.model.transfer import download
 
 RESCORING_PASSES = 3
 
 Verdicts = list[tuple[list[float], int]]
-Choice = Callable[[Network, Tokens, SourceCache | None, list[list[Candidate]]], Verdicts]
+Choice = Callable[[Network, Sources, np.ndarray, list[list[Candidate]]], Verdicts]
+"""It is given the batch's sources, each input's row among them, and each input's candidates."""
 
 
-def stored(network: Network, source: Tokens, cache: SourceCache | None, pools: list[list[Candidate]]) -> Verdicts:
+def stored(network: Network, sources: Sources, owners: np.ndarray, pools: list[list[Candidate]]) -> Verdicts:
     """The mean of the log-probabilities that the search stored."""
     return [([candidate.score for candidate in pool], 0) for pool in pools]
 
 
-def rescore(network: Network, source: Tokens, cache: SourceCache | None, pools: list[list[Candidate]]) -> Verdicts:
+def rescore(network: Network, sources: Sources, owners: np.ndarray, pools: list[list[Candidate]]) -> Verdicts:
     """The mean log-probability in the finished text, with every third token masked in turn."""
     distinct = [{candidate.tokens: candidate.free for candidate in pool} for pool in pools]
-    texts = [(row, *text) for row, pool in enumerate(distinct) if len(pool) > 1 for text in pool.items()]
-    logps: dict[tuple[int, tuple[int, ...]], list[float]] = {}
-    passes = [0] * len(pools)
-    if texts:
-        probes = [
-            Probe(index, part, part)
-            for index, (_, _, free) in enumerate(texts)
-            for offset in range(RESCORING_PASSES)
-            if (part := free[offset::RESCORING_PASSES])
-        ]
-        owner = torch.tensor([row for row, _, _ in texts], device=network.device)
-        batch = Batch(source, Tokens.of([tokens for _, tokens, _ in texts], network.device), owner)
-        for probe, reading in zip(probes, Prober(network, batch, cache)(probes), strict=True):
-            row, tokens, _ = texts[probe.target]
-            logps.setdefault((row, tokens), []).extend(reading.logp)
-            passes[row] += 1
-    return [([fmean(logps.get((row, c.tokens), [0])) for c in pool], passes[row]) for row, pool in enumerate(pools)]
+    free = {(row, tokens): own for row, pool in enumerate(distinct) if len(pool) > 1 for tokens, own in pool.items()}
+    means, passes = {}, np.zeros(len(pools), np.int64)
+    if free:
+        rows = np.array([row for row, _ in free])
+        texts = GoldTexts.of(network, sources, owners[rows], [tokens for _, tokens in free])
+        masked = np.zeros((len(free), RESCORING_PASSES, texts.tokens.shape[1]), bool)
+        for own, positions in zip(masked, free.values(), strict=True):
+            own[np.arange(len(positions)) % RESCORING_PASSES, positions] = True
+        used = masked.any(-1)
+        index = np.nonzero(used)[0]
+        sums = download(texts.totals(Maskings(index, masked[used], masked[used]))[0])[0]
+        means = dict(zip(free, (sums / masked.sum((1, 2))).tolist(), strict=True))
+        passes = np.bincount(rows[index], minlength=len(pools))
+    return [([means.get((row, c.tokens), 0.0) for c in pool], int(passes[row])) for row, pool in enumerate(pools)]
 
 
-def consensus(network: Network, source: Tokens, cache: SourceCache | None, pools: list[list[Candidate]]) -> Verdicts:
+def consensus(network: Network, sources: Sources, owners: np.ndarray, pools: list[list[Candidate]]) -> Verdicts:
     """The mean sentence BLEU against each of the other candidates (minimum Bayes risk)."""
 
     def agreement(texts: list[str]) -> list[float]:

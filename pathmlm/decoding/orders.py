@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.state import State
+from pathmlm.decoding.state import SearchState, Start
+from pathmlm.randomness import rng_at
 
 SPACING = (2.0, 1.0)
 """What a token loses, in log-probability, at distance 1 and 2 from one that is kept in the same step."""
@@ -14,9 +16,11 @@ SPACING = (2.0, 1.0)
 
 @dataclass(frozen=True)
 class Order:
-    priority: Callable[[State], Tensor]
+    priority: Callable[[SearchState], Tensor]
     measure: Callable[[Tensor], Tensor] | None = None
-    """From a prediction's log-probabilities [n, vocabulary] to the value [n] that is kept in `State.measure`."""
+    """From a prediction's log-probabilities [n, vocabulary] to the value [n] that is kept in `SearchState.measure`."""
+    noise: Callable[[Start], np.ndarray] | None = None
+    """Draws a start's `noise`, on the host."""
     additive: bool = True
     """Whether a set of positions is worth the sum of its priorities, as `exact` proposals assume."""
 
@@ -31,37 +35,48 @@ def negative_entropy(logp: Tensor) -> Tensor:
     return -torch.special.entr(logp.softmax(-1)).sum(-1)
 
 
-def left_to_right(state: State) -> Tensor:
+def left_to_right(state: SearchState) -> Tensor:
     return -state.free.cumsum(-1).float()
 
 
-def spaced(state: State) -> Tensor:
+def by_noise(state: SearchState) -> Tensor:
+    assert state.noise is not None
+    return state.noise[:, 0]
+
+
+def uniforms(seed: int, length: int, *purpose: int | str, path: int = 0) -> np.ndarray:
+    """Random numbers in [0, 1) for one path's positions. They do not depend on the batch."""
+    return rng_at(seed, path, *purpose).random(length, "f")
+
+
+def spaced(state: SearchState) -> Tensor:
     """Confidence, less a penalty beside a token kept in the same step: neighbours predicted together clash."""
-    return _spread(state.logp, state.fresh, state.logp.new_tensor(SPACING))
+    return _spaced_out(state.logp, state, SPACING)
 
 
-def learned(state: State) -> Tensor:
+def learned(state: SearchState) -> Tensor:
     """The order head's priority and spacing."""
-    return _spread(state.measure, state.fresh, state.spacing[0])
+    assert state.spacing is not None
+    return _spaced_out(state.measure, state, state.spacing)
 
 
-def spacing_penalty(spacing: Tensor, width: int) -> Tensor:
-    """[width, width]: what keeping one position costs another, given the costs [2] at distance 1 and 2."""
-    positions = torch.arange(width, device=spacing.device)
+def spacing_penalty(spacing: Tensor | tuple[float, float], positions: Tensor) -> Tensor:
+    """[width, width]: what keeping one position costs another, given the costs at distance 1 and 2."""
     distance = (positions[:, None] - positions).abs()
     return spacing[0] * (distance == 1) + spacing[1] * (distance == 2)
 
 
-def _spread(priority: Tensor, fresh: Tensor, spacing: Tensor) -> Tensor:
-    """Take the fresh positions best first, penalising their neighbours; each gets the value it had when taken.
+def _spaced_out(priority: Tensor, state: SearchState, spacing: Tensor | tuple[float, float]) -> Tensor:
+    """Take the masked positions best first, penalising their neighbours; each gets the value it had when taken.
 
     Values only fall, so sorting by them gives the same sequence, however many are then kept.
     """
-    positions, penalty = torch.arange(fresh.shape[1], device=fresh.device), spacing_penalty(spacing, fresh.shape[1])
-    for _ in range(fresh.shape[1] if torch.compiler.is_compiling() else int(fresh.sum(-1).max())):
-        best = priority.masked_fill(~fresh, -torch.inf).argmax(-1)
-        fresh = fresh & (positions != best[:, None])
-        priority = priority - penalty[best] * fresh
+    waiting, positions = state.masked, torch.arange(priority.shape[1], device=priority.device)
+    penalty = spacing_penalty(spacing, positions)
+    for _ in range(state.most_masked):
+        best = priority.masked_fill(~waiting, -torch.inf).argmax(-1)
+        waiting = waiting & (positions != best[:, None])
+        priority = priority - penalty[best] * waiting
     return priority
 
 
@@ -70,7 +85,7 @@ ORDERS = {
     "margin": Order(lambda state: state.measure, margin),
     "entropy": Order(lambda state: state.measure, negative_entropy),
     "left_to_right": Order(left_to_right),
-    "random": Order(lambda state: state.uniforms("order", per_path=False)),
+    "random": Order(by_noise, noise=lambda start: uniforms(start.seed, len(start.target), "order")[None, None]),
     "spaced": Order(spaced, additive=False),
     "learned": Order(learned, additive=False),
 }

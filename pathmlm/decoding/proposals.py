@@ -1,58 +1,70 @@
 """Re-mask sets of a given size with a low summed priority.
 
 Both kinds take `priority` [rows, width], infinite where a position may not be re-masked, and `size` [rows]. They give
-`sets` [rows, k, width], the greedy one first, and `valid` [rows, k], since a short row has fewer than k.
+`sets` [rows, at most k, width], the greedy one first, and `valid` [rows, at most k], since a short row has fewer.
 """
 
-import heapq
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
+from math import comb
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 def swap(priority: Tensor, size: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The greedy set and its k − 1 cheapest one-for-one swaps across the boundary (Xiao et al.)."""
     values, order = priority.sort(stable=True)
-    rank, size = order.argsort()[:, None, :], size[:, None]
-    greedy = rank < size[:, :, None]
-    reach = torch.arange(k - 1, device=priority.device)
-    leaving = size - 1 - reach.repeat_interleave(k - 1)  # ranks, [rows, (k - 1)²]
-    joining = size + reach.repeat(k - 1)
-    last = priority.shape[1] - 1
-    cost = values.gather(1, joining.clamp(max=last)) - values.gather(1, leaving.clamp(min=0))
-    cost, best = cost.masked_fill((leaving < 0) | (joining > last), torch.inf).sort(stable=True)
+    rank, size, last = order.argsort()[:, None, :], size[:, None], priority.shape[1] - 1
+    greedy, one = rank < size[:, :, None], torch.ones_like(size, dtype=torch.bool)
+    if k == 1:
+        return greedy, one
+    # No swap reaches further from the boundary than there are swaps to find, or than the target is long.
+    reach = torch.arange(min(k - 1, last), device=priority.device)
+    leaving, joining = size - 1 - reach, size + reach  # ranks
+    gained = values.gather(1, joining.clamp(max=last)).masked_fill(joining > last, torch.inf)
+    lost = values.gather(1, leaving.clamp(min=0)).masked_fill(leaving < 0, -torch.inf)
+    cost, best = (gained[:, None, :] - lost[:, :, None]).flatten(1).sort(stable=True)
     cost, best = cost[:, : k - 1], best[:, : k - 1]
-    flipped = (rank == leaving.gather(1, best)[:, :, None]) | (rank == joining.gather(1, best)[:, :, None])
-    valid = torch.cat([torch.ones_like(size, dtype=torch.bool), cost.isfinite()], dim=1)
-    return torch.cat([greedy, greedy ^ flipped], dim=1), valid
+    leaving, joining = leaving.gather(1, best // len(reach)), joining.gather(1, best % len(reach))
+    flipped = (rank == leaving[:, :, None]) | (rank == joining[:, :, None])
+    return torch.cat([greedy, greedy ^ flipped], dim=1), torch.cat([one, cost.isfinite()], dim=1)
 
 
 def exact(priority: Tensor, size: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The true k best sets."""
-    values, order = priority.cpu().sort(stable=True)
-    sets = torch.zeros(len(priority), k, priority.shape[1], dtype=torch.bool)
-    valid = torch.zeros(len(priority), k, dtype=torch.bool)
-    for row, count in enumerate(size.tolist()):
-        ascending = values[row][values[row] < torch.inf].tolist()
-        for slot, ranks in enumerate(islice(_subsets_by_sum(ascending, count), k)):
-            sets[row, slot, order[row, list(ranks)]] = True
-            valid[row, slot] = True
-    return sets.to(priority.device), valid.to(priority.device)
+    """The true k best sets.
+
+    Go through the positions from the lowest priority up, and take or skip each. A partial set is valued as if it were
+    completed greedily, which is its best completion, so keeping the k best partial sets loses none of the k best.
+    """
+    values, order = priority.sort(stable=True)
+    width, slots = priority.shape[1], torch.arange(k, device=priority.device)
+    values = pad(values, (0, 1), value=torch.inf)
+    # The k best differ from the greedy set only within k − 1 ranks of its boundary.
+    window = min(width, 2 * (k - 1))
+    begin = (size - (k - 1)).clamp(min=0).clamp(max=width - window)[:, None]
+    ranks = torch.arange(width, device=priority.device)
+    sets = (ranks < begin)[:, None].expand(-1, k, -1)
+    needed = (size[:, None] - begin).expand(-1, k)
+    cost = torch.zeros_like(needed, dtype=values.dtype).masked_fill(slots > 0, torch.inf)  # over the greedy set's
+    for offset in range(window):
+        rank = begin + offset
+        detour = values.gather(1, (rank + needed).clamp(max=width)) - values.gather(1, rank)
+        taking, skipping = cost.masked_fill(needed <= 0, torch.inf), cost + detour.where(needed > 0, 0)
+        options = torch.stack([taking, skipping], dim=2).flatten(1)
+        chosen = options.argsort(stable=True)[:, :k].sort().values  # in their order so far, which settles ties
+        parent, taken = chosen // 2, chosen % 2 == 0
+        cost, needed = options.gather(1, chosen), needed.gather(1, parent) - taken.long()
+        sets = sets.take_along_dim(parent[:, :, None], 1) | (taken[:, :, None] & (ranks == rank)[:, None])
+    cost, best = cost.sort(stable=True)
+    return sets.take_along_dim(best[:, :, None], 1).take_along_dim(order.argsort()[:, None], 2), cost.isfinite()
 
 
-def _subsets_by_sum(ascending: list[float], size: int) -> Iterator[tuple[int, ...]]:
-    """Best first: every subset is reached from a cheaper one by moving one member up to the next free place."""
-    first = tuple(range(size))
-    heap, seen = [(0.0, first)], {first}
-    while heap:
-        cost, subset = heapq.heappop(heap)
-        yield subset
-        for i, (member, above) in enumerate(zip(subset, (*subset[1:], len(ascending)), strict=False)):
-            if member + 1 < above and (moved := (*subset[:i], member + 1, *subset[i + 1 :])) not in seen:
-                seen.add(moved)
-                heapq.heappush(heap, (cost + ascending[member + 1] - ascending[member], moved))
+class Proposals(NamedTuple):
+    propose: Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+    available: Callable[[int, int], int]
+    """How many sets there are, given the number of positions and the size."""
 
 
-PROPOSALS: dict[str, Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]] = {"swap": swap, "exact": exact}
+PROPOSALS = {"swap": Proposals(swap, lambda n, size: 1 + size * (n - size)), "exact": Proposals(exact, comb)}

@@ -1,9 +1,12 @@
 """What generating gives."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import InitVar, dataclass
+from functools import cached_property
 
+from pathmlm.errors import check_number
+from pathmlm.views.frames import Drawing, PathFrames
 from pathmlm.views.page import notebook_view
-from pathmlm.views.trails import Drawing, Trail
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,21 @@ class Generation:
     """How many target states were filled for this input, over all lengths, paths and samples."""
     path: tuple[tuple[int, ...], ...]
     """The token positions that were re-masked after each step but the last."""
-    _trails: tuple[Trail, ...] = field(default=(), repr=False, compare=False)
-    """Its own path first, then those that lost."""
+    _draw: InitVar[Callable[[], list[PathFrames]] | None] = None
+    """Builds the frames of its own path, then of those that lost. It is called once they are looked at."""
 
-    @property
+    def __post_init__(self, _draw: Callable[[], list[PathFrames]] | None) -> None:
+        check_number(self.score)
+        vars(self)["_draw"] = _draw
+
+    @cached_property
     def _drawing(self) -> Drawing:
-        return Drawing(self._trails, self.score, self.passes)
+        draw = vars(self)["_draw"]
+        return Drawing(tuple(draw()) if draw else (), self.score, self.passes)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds the frames, and not the tokenizer that builds them."""
+        return vars(self) | {"_drawing": self._drawing, "_draw": None}
 
     def _repr_html_(self) -> str | None:
-        return notebook_view(self._drawing) if self._trails else None
+        return notebook_view(self._drawing) if self._drawing.paths else None

@@ -1,47 +1,49 @@
-"""Searches that make paths to learn from."""
+"""Orders and starts that make paths to learn from. A start brings its own noise, so a data worker can draw it."""
 
-from collections.abc import Callable
-
+import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.orders import Order, spacing_penalty
-from pathmlm.decoding.search import Search
-from pathmlm.decoding.settings import Decoding
-from pathmlm.decoding.state import State
-from pathmlm.model.network import Network
+from pathmlm.decoding.orders import Order, by_noise, spacing_penalty, uniforms
+from pathmlm.decoding.state import SearchState, Start
+from pathmlm.model.batch import Ids
 
 
-class NoisySearch(Search):
-    """The model's own decoding, with the kept positions drawn one after another under Gumbel noise."""
-
-    keeps_hidden = True
-
-    def __init__(self, network: Network, steps: int, noise: float) -> None:
-        super().__init__(network, Decoding(steps=steps))
-        self.noise = noise
-
-    def priority(self, state: State, step: int) -> Tensor:
-        logits, waiting, width = state.measure if self.learned else state.logp, state.free, state.free.shape[1]
-        penalty = spacing_penalty(state.spacing[0], width)
-        positions, priority = torch.arange(width, device=logits.device), torch.zeros_like(logits)
-        for turn in range(width):
-            gumbel = -(-state.uniforms("pick", step, turn).clamp(min=1e-9).log()).log()
-            pick = (logits + self.noise * gumbel).masked_fill(~waiting, -torch.inf).argmax(-1, keepdim=True)
-            picked = waiting & (positions == pick)
-            waiting, priority = waiting & ~picked, priority - turn * picked
-            logits = logits - penalty[pick[:, 0]] * state.fresh * state.fresh.gather(1, pick)
-        return priority
+def noisy_start(blank: Ids, seed: int, steps: int, scale: float) -> Start:
+    """With Gumbel noise for each step, each pick within it, and each position."""
+    length = len(blank)
+    draws = [[uniforms(seed, length, "pick", step, turn) for turn in range(length)] for step in range(1, steps)]
+    return Start(0, blank, seed, noise=scale * -np.log(-np.log(np.array(draws).clip(1e-9))))
 
 
-class TwoStepSearch(Search):
-    """The published roll-out: keep a share ρ ~ U(0.2, 0.8) of the predictions, then fill the rest."""
+def _drawn(state: SearchState) -> Tensor:
+    """The model's own order, with the kept positions drawn one after another. The n-th gets the priority −n."""
+    assert state.noise is not None
+    logits, waiting = state.logp if state.spacing is None else state.measure, state.free
+    positions, priority = torch.arange(logits.shape[1], device=logits.device), torch.zeros_like(logits)
+    penalty = spacing_penalty((0.0, 0.0) if state.spacing is None else state.spacing, positions)
+    for turn, noise in enumerate(state.noise.unbind(1)):
+        pick = (logits + noise).masked_fill(~waiting, -torch.inf).argmax(-1, keepdim=True)
+        picked = waiting & (positions == pick)
+        waiting, priority = waiting & ~picked, priority - turn * picked
+        logits = logits - penalty[pick[:, 0]] * state.masked * state.masked.gather(1, pick)
+    return priority
 
-    def __init__(self, network: Network, priority: Callable[[State], Tensor]) -> None:
-        super().__init__(network, Decoding(order="confidence"))
-        self.order = Order(priority)
 
-    def schedule(self, state: State, step: int) -> Tensor:
-        masks = state.free.sum(-1)
-        kept = (masks * (0.2 + 0.6 * state.uniforms("share")[:, 0])).round().long()
-        return (masks - kept.clamp(max=masks - 1).clamp(min=1)) * (step == 1)
+def two_step_starts(target: Ids, masks: int, seed: int, by_confidence: bool) -> tuple[Start, Start]:
+    """The published pair: both keep the same share ρ ~ U(0.2, 0.8) of the predictions, then fill the rest."""
+    kept = round(masks * (0.2 + 0.6 * uniforms(seed, 1, "share")[0]))
+    start = Start(0, target, seed, schedule=(masks - max(1, min(kept, masks - 1)),))
+    first, second = (
+        np.full(len(target), sign, np.float32) if by_confidence else uniforms(seed, len(target), name)
+        for sign, name in ((1, "first"), (-1, "second"))
+    )
+    return start._replace(noise=first[None, None]), start._replace(noise=second[None, None])
+
+
+ROLLOUT_ORDERS = {
+    "search": Order(_drawn),
+    "random": Order(by_noise),
+    "confidence": Order(lambda state: by_noise(state) * state.logp),  # the most confident first, or the least
+}
+"""By the name of the pairs."""

@@ -1,8 +1,8 @@
 """The settings of generating. The field docstrings are the help text."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pathmlm.decoding.choice import CHOICES
 from pathmlm.decoding.orders import ORDERS
@@ -58,8 +58,8 @@ class Decoding:
     """Sample among the most probable tokens that make up this much probability."""
     seed: int = 0
     """Decides samples and the random order."""
-    batch_size: int = 16
-    """Inputs decoded together."""
+    batch_size: int | None = None
+    """The most inputs to decode together. Default: as many as fill the device, counted in tokens."""
     truncate: bool = False
     """Cut a source that is too long, instead of refusing it."""
     method: str | None = None
@@ -117,7 +117,7 @@ class Decoding:
         for name in ("top_p", "threshold"):
             if (value := getattr(self, name)) is not None and not 0 < value <= 1:
                 yield f"{name} must lie above 0 and at most at 1, not {value}."
-        tables: dict[str, Any] = {
+        tables: dict[str, Collection[str]] = {
             "order": ORDERS,
             "proposals": PROPOSALS,
             "choice": CHOICES,
@@ -147,7 +147,7 @@ class Decoding:
             yield "metropolis needs one site at a time and the full distribution. Drop top_k, top_p and temperature."
 
 
-def within_limits(settings: Any) -> Iterator[str]:
+def within_limits(settings: object) -> Iterator[str]:
     for name, limit in LIMITS.items():
         if (getattr(settings, name, None) or 0) > limit:
             yield f"{name} can be at most {limit}, not {getattr(settings, name)}."
@@ -155,7 +155,7 @@ def within_limits(settings: Any) -> Iterator[str]:
         yield f"paths × lengths × samples can be at most {MAX_CANDIDATES}. Lower one of them."
 
 
-def settings_from(kind: type[Settings], values: dict[str, Any]) -> Settings:
+def settings_from(kind: type[Settings], values: Mapping[str, object]) -> Settings:
     """Build settings from keyword arguments, naming the nearest for an unknown one."""
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     refuse(unknown("setting", name, names) for name in values if name not in names)

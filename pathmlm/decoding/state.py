@@ -1,79 +1,55 @@
-"""The states that the search moves through."""
+"""What a search starts from, and the states that it moves through."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from pathmlm.model.batch import Ids, Tokens, pad
-from pathmlm.randomness import rng_at
+from pathmlm.model.batch import Ids
 
 
 class Start(NamedTuple):
     """A target with masks to fill. Its paths compete only with each other."""
 
-    owner: int
+    source: int
     """The row of its source."""
     target: Ids
-    seed: int
+    seed: int = 0
+    schedule: tuple[int, ...] | None = None
+    """How many positions to re-mask after each step but the last. Default: as the settings say."""
+    noise: np.ndarray | None = None
+    """[steps, draws, length]: random numbers for the order. The last step's serve all later ones."""
 
 
-@dataclass
-class State:
-    """One row per path. Tensors are [rows] or [rows, width]."""
+class SearchState(NamedTuple):
+    """One row for each path. Tensors are [rows, width] unless said.
 
-    start: Tensor
-    """Which `Start` the row came from. Rows are sorted by it, the best first."""
-    parent: Tensor
-    """Its row in the step before."""
-    seed: Tensor
-    lengths: Tensor
+    Every start has the same number of rows, side by side and the best first, for the whole search. A row that holds no
+    path, or whose path has ended, has no masks.
+    """
+
     tokens: Tensor
-    free: Tensor
-    """The positions that were masks at the start. All others are given."""
-    fresh: Tensor
-    """The positions that this step fills."""
     logp: Tensor
     """The log-probability that each token had when it was last predicted; 0 where it is given."""
     measure: Tensor
     """What the order measured about that prediction, if anything."""
-    priority: Tensor
-    """The order's verdict on the filled state."""
-    hidden: Tensor
-    """The last pass's hidden states where they are needed, [rows, width, hidden size or 0]."""
-    spacing: Tensor
-    """[rows, 2]: the order head's penalties beside a token that is kept in the same step."""
+    real: Tensor
+    """False for padding."""
+    free: Tensor
+    """The positions that were masks at the start. All others are given."""
+    masked: Tensor
+    """The positions that this step predicts."""
+    parent: Tensor
+    """[rows]: its row in the step before."""
 
-    @classmethod
-    def of(cls, starts: Sequence[Start], mask_id: int, device: torch.device, width: int | None = None) -> Self:
-        target = Tokens.of([start.target for start in starts], device)
-        if width:
-            target.ids = torch.nn.functional.pad(target.ids, (0, width - target.ids.shape[1]))
-        free = (target.ids == mask_id) & target.real
-        rows, zeros = torch.arange(len(starts), device=device), torch.zeros(free.shape, device=device)
-        seed = torch.tensor([start.seed for start in starts], device=device)
-        hidden, spacing = zeros[:, :, None][:, :, :0], zeros.new_zeros(len(starts), 2)
-        return cls(rows, rows, seed, target.lengths, target.ids, free, free, zeros, zeros, zeros, hidden, spacing)
-
-    def __len__(self) -> int:
-        return len(self.start)
-
-    def __getitem__(self, rows: Tensor) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
-
-    @property
-    def rank(self) -> Tensor:
-        """Each row's place among the rows of its start."""
-        return torch.arange(len(self), device=self.start.device) - torch.searchsorted(self.start, self.start)
-
-    def uniforms(self, *purpose: int | str, per_path: bool = True) -> Tensor:
-        """[rows, width] random numbers in [0, 1) that do not depend on the other starts in the batch."""
-        ranks = self.rank.tolist() if per_path else [0] * len(self)
-        width = self.tokens.shape[1]  # a wider draw only adds numbers at the end
-        draws = [
-            rng_at(seed, rank, *purpose).random(width, "f")
-            for seed, rank in zip(self.seed.tolist(), ranks, strict=True)
-        ]
-        return pad([draw.tolist() for draw in draws], torch.float).to(self.tokens.device)
+    # These last for one step, between filling and re-masking.
+    hidden: Tensor | None = None
+    """[rows, width, hidden size], where the order head needs them."""
+    priority: Tensor | None = None
+    """The order's verdict."""
+    noise: Tensor | None = None
+    """[rows, draws, width]"""
+    spacing: Tensor | None = None
+    """[2]: the order head's penalties beside a token that is kept in the same step."""
+    most_masked: int = 0
+    """No row has more masks. The host knows this, so an order can loop over them without asking the device."""

@@ -1,11 +1,17 @@
 """Causal language models, which run through the harness's own backend."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
 
 from pathmlm.errors import InputError
+from pathmlm.inference.loading import Placement
 from pathmlm.model.io.folder import opening, weights_fingerprint
+
+if TYPE_CHECKING:
+    from lm_eval.models.huggingface import HFLM
+
+BATCH_SIZE = 16
 
 
 def is_causal(name: str) -> bool:
@@ -17,13 +23,15 @@ def is_causal(name: str) -> bool:
     return type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not masked and not config.is_encoder_decoder
 
 
-def causal_backend(name: str, device: str, precision: str, batch_size: int) -> tuple[Any, str]:
+def causal_backend(name: str, placement: Placement, batch_size: int | None) -> tuple["HFLM", str]:
     """The harness's model, and the fingerprint of its weights."""
     from lm_eval.models.huggingface import HFLM
 
-    if precision == "int8":
+    if placement.precision == "int8":
         raise InputError("--precision int8 applies only with a masked LM.")
     with opening(name):
-        dtype = "bfloat16" if precision == "bf16" else "float32"
-        backend = HFLM(name, backend="causal", device=device, dtype=dtype, batch_size=batch_size)
+        dtype = "bfloat16" if placement.precision == "bf16" else "float32"
+        backend = HFLM(
+            name, backend="causal", device=str(placement.device), dtype=dtype, batch_size=batch_size or BATCH_SIZE
+        )
     return backend, weights_fingerprint(backend.model)

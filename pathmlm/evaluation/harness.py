@@ -1,25 +1,27 @@
 """pathmlm, and a causal baseline, as models of lm-evaluation-harness."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain, groupby, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 
-from pathmlm.decoding.continuing import before_stop
+from pathmlm.decoding.methods.hypothesis import before_stop
 from pathmlm.decoding.settings import Decoding
-from pathmlm.inference import scorer as scoring
-from pathmlm.inference.devices import Spread, here
+from pathmlm.inference import scorer
+from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
-from pathmlm.inference.journal import Journal
+from pathmlm.inference.journal import Answer, Journal
 from pathmlm.model.layout import Continuation
-from pathmlm.model.network import Network
 from pathmlm.randomness import seed_at
 from pathmlm.scoring.settings import Scoring
 from pathmlm.sequences import batched
+
+if TYPE_CHECKING:
+    from lm_eval.models.huggingface import HFLM
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +39,11 @@ class CountingModel(LM):
         nudges = (1e-10 * seed_at("tie", *request.args, request.idx) / 2**63 for request in requests)
         return [(logp - nudge, greedy) for (logp, greedy), nudge in zip(self.scores(requests), nudges, strict=True)]
 
-    def scores(self, requests: list[Instance]) -> list[Any]:
+    def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
         raise NotImplementedError
+
+    def counts(self) -> dict[str, int]:
+        return {"requests": self.requests, "truncated_contexts": self.truncated}
 
 
 class HarnessModel(CountingModel):
@@ -46,26 +51,25 @@ class HarnessModel(CountingModel):
 
     def __init__(
         self,
-        network: Network,
+        executor: Executor,
         settings: Scoring,
         decoding: Decoding | None = None,
-        spread: Spread | None = None,
         journal: Journal | None = None,
     ) -> None:
         super().__init__(journal)
-        self.network, self.spread = network, spread or here(network)
+        self.executor, self.layout = executor, executor.network.layout
         # The harness cuts contexts for every model.
         self.settings, self.decoding = replace(settings, truncate=True), replace(decoding or Decoding(), truncate=True)
 
-    def scores(self, requests: list[Instance]) -> list[Any]:
-        texts, truncated = scoring.prepare(self.network.layout, [request.args for request in requests], self.settings)
+    def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
+        texts, truncated = scorer.prepare(self.layout, [request.args for request in requests], self.settings)
         self.truncated += truncated
         return self._score(texts, self.settings)
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
         """Always by the chain rule, a window at a time."""
         self.requests += len(requests)
-        windows = [scoring.windows(self.network.layout, request.args[0], self.settings) for request in requests]
+        windows = [scorer.windows(self.layout, request.args[0], self.settings) for request in requests]
         scores = self._score(list(chain.from_iterable(windows)), replace(self.settings, scorer="left_to_right"))
         return [sum(logp for logp, _ in scores[a:b]) for a, b in pairwise(accumulate(map(len, windows), initial=0))]
 
@@ -78,15 +82,15 @@ class HarnessModel(CountingModel):
             log.warning("%d of %d generated answers are empty.%s", empty, len(texts), cure)
         return texts
 
-    def _score(self, texts: Sequence[Continuation], settings: Scoring) -> list[Any]:
-        def answer(missing: list[int]) -> Iterable[Any]:
-            return scoring.score([texts[i] for i in missing], settings, self.spread)
+    def _score(self, texts: Sequence[Continuation], settings: Scoring) -> Sequence[tuple[float, bool]]:
+        def answer(missing: list[int]) -> Iterable[scorer.Score]:
+            return scorer.score([texts[i] for i in missing], settings, self.executor)
 
         return self.journal.answers(f"Scoring ({settings.scorer})", texts, answer)
 
     def _generate(self, prompts: list[str], wanted: dict[str, Any]) -> list[str]:
         """The task says where to stop, how much to write and whether to sample."""
-        layout, settings, until = self.network.layout, self.decoding, wanted.get("until") or []
+        layout, settings, until = self.layout, self.decoding, wanted.get("until") or []
         stops = [stop for stop in ([until] if isinstance(until, str) else until) if stop]
         if wanted.get("do_sample"):
             settings = replace(settings, top_k=wanted.get("top_k"), top_p=wanted.get("top_p"))
@@ -94,11 +98,14 @@ class HarnessModel(CountingModel):
         if layout.kind != "pair" and settings.length is None:
             most = wanted.get("max_gen_toks") or wanted.get("max_new_tokens") or settings.max_tokens
             settings = replace(settings, stop=(*settings.stop, *stops), max_tokens=min(most, layout.max_length // 2))
-        generator = Generator(self.network, settings, self.spread)
+        generator = Generator(self.executor, settings)
         self.truncated += generator.check(enumerate(prompts, 1)).count
 
         def answer(missing: list[int]) -> Iterable[str]:
-            return (before_stop(result.text, stops)[0] for result in generator.run(prompts[i] for i in missing))
+            return (
+                before_stop(result.text, stops)[0]
+                for result in generator.run(generator.sources(prompts[i] for i in missing))
+            )
 
         return self.journal.answers("Generating", [(prompt, wanted) for prompt in prompts], answer)
 
@@ -106,11 +113,11 @@ class HarnessModel(CountingModel):
 class CausalModel(CountingModel):
     """The harness's own backend, asked a few requests at a time."""
 
-    def __init__(self, backend: Any, journal: Journal | None = None) -> None:
+    def __init__(self, backend: "HFLM", journal: Journal | None = None) -> None:
         super().__init__(journal)
         self.backend = backend
 
-    def scores(self, requests: list[Instance]) -> list[Any]:
+    def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
         self.truncated += sum(self._length("".join(request.args)) > self.backend.max_length + 1 for request in requests)
         return self._ask("Scoring", self.backend.loglikelihood, requests)
 
@@ -128,8 +135,8 @@ class CausalModel(CountingModel):
     def _length(self, text: str) -> int:
         return len(self.backend.tokenizer(text, verbose=False)["input_ids"])
 
-    def _ask(self, label: str, method: Any, requests: list[Instance]) -> list[Any]:
-        def answer(missing: list[int]) -> Iterable[Any]:
+    def _ask(self, label: str, method: Callable[..., list[Answer]], requests: list[Instance]) -> list[Answer]:
+        def answer(missing: list[int]) -> Iterable[Answer]:
             for chunk in batched(missing, 256):
                 yield from method([requests[i] for i in chunk], disable_tqdm=True)
 

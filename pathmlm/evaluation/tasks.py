@@ -1,28 +1,20 @@
 """Running the harness's tasks, with their data from the hub, from a folder or from a user's file."""
 
-import io
 import json
 import logging
-import os
-import shutil
-import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
-from unittest.mock import patch
 
 import datasets
 import lm_eval
-from lm_eval.api import task as harness_task
 from lm_eval.api.model import LM
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import handle_non_serializable
-from tqdm import tqdm
 
 from pathmlm.data.readers.shards import read_records
 from pathmlm.errors import InputError, first_line, refuse, unknown
+from pathmlm.evaluation.isolation import as_the_only_rank
 from pathmlm.evaluation.questions import QuestionColumns, read_questions, task_definition
 
 log = logging.getLogger(__name__)
@@ -77,7 +69,7 @@ class Tasks:
 
     def evaluate(self, model: LM, limit: int | None) -> dict[str, Any]:
         """The harness's own result format, with a short record of each question under `samples`."""
-        with _as_the_only_rank():
+        with as_the_only_rank():
             results = lm_eval.simple_evaluate(
                 model,
                 tasks=self.loaded,
@@ -151,29 +143,8 @@ class _Loaded:
     def __init__(self, splits: dict[str, datasets.Dataset]) -> None:
         self.splits = splits
 
-    def __call__(self, **_: Any) -> datasets.DatasetDict:
+    def __call__(self, **_: object) -> datasets.DatasetDict:
         return datasets.DatasetDict(self.splits)
 
     def __repr__(self) -> str:
         return f"local splits: {', '.join(sorted(self.splits))}"
-
-
-@contextmanager
-def _as_the_only_rank() -> Iterator[None]:
-    """The harness gives no results where LOCAL_RANK is not 0. It also draws bars and prints, with no switch for it."""
-    quiet = partial(tqdm, disable=True)
-    with (
-        patch.dict(os.environ, LOCAL_RANK="0", DISABLE_MULTIPROC="1"),
-        redirect_stdout(io.StringIO()),
-        patch.object(harness_task, "tqdm", quiet),
-        patch("tqdm.tqdm", quiet),
-        patch("lm_eval.evaluator.get_git_commit_hash", _commit),
-    ):
-        yield
-
-
-def _commit() -> str | None:
-    """The working folder's. Outside a repository, the harness's own call lets git print a fatal error."""
-    if not shutil.which("git"):
-        return None
-    return subprocess.run(["git", "describe", "--always"], capture_output=True, text=True).stdout.strip() or None

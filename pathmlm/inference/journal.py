@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
 from tqdm import tqdm
 
@@ -13,18 +13,22 @@ from pathmlm.randomness import seed_at
 
 log = logging.getLogger(__name__)
 
+Answer = TypeVar("Answer")
+
 
 class Journal:
     """`identity` names the model and the settings: entries under another are not used. No `path`, no memory."""
 
     def __init__(self, path: Path | None = None, identity: str = "") -> None:
         self.path, self.identity = path, identity
-        self.known: dict[int, Any] = dict(map(json.loads, whole_lines(path))) if path and path.exists() else {}
+        self.known: dict[int, object] = dict(map(json.loads, whole_lines(path))) if path and path.exists() else {}
 
-    def answers(self, label: str, questions: Sequence[Any], answer: Callable[[list[int]], Iterable[Any]]) -> list[Any]:
+    def answers(
+        self, label: str, questions: Sequence[object], answer: Callable[[list[int]], Iterable[Answer]]
+    ) -> list[Answer]:
         """One JSON value per question. `answer` is given the indices of those that have none yet."""
         keys = [seed_at(self.identity, label, index, repr(question)) for index, question in enumerate(questions)]
-        found = {key: self.known[key] for key in keys if key in self.known}
+        found = {key: cast(Answer, self.known[key]) for key in keys if key in self.known}
         if found:
             log.info("Continuing: %d of %d results are in %s.", len(found), len(keys), self.path)
         if missing := [index for index, key in enumerate(keys) if key not in found]:

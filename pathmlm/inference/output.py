@@ -3,23 +3,39 @@
 import logging
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Self
 
 from filelock import FileLock, Timeout
 
 from pathmlm.errors import InputError
 from pathmlm.files import whole_lines
+from pathmlm.inference.resuming import partial_files
 from pathmlm.randomness import seed_at
 
 log = logging.getLogger(__name__)
 
 
+def writable(path: Path, inputs: Iterable[str | None], overwrite: bool) -> Path:
+    """A file that may be written, found out before the work starts."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a plain file. Name a file to write.")
+    if path.exists() and any(other and Path(other).exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is an input file. Name another to write.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Name another file, or add --overwrite.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    TemporaryFile(dir=path.parent).close()
+    return path
+
+
 class Output:
     """Until then the lines are in NAME.KEY.partial. A run with the same `identity` continues them after `done`."""
 
-    def __init__(self, path: Path | None, identity: str | None, overwrite: bool, batch_size: int) -> None:
-        self.path, self.identity, self.overwrite, self.batch_size = path, identity, overwrite, batch_size
+    def __init__(self, path: Path | None, identity: str | None, overwrite: bool) -> None:
+        self.path, self.identity, self.overwrite = path, identity, overwrite
         self.done = 0
         self.file: IO[str] = sys.stdout
 
@@ -32,9 +48,7 @@ class Output:
         except Timeout:
             raise InputError(f"another process is writing {path}. Stop it, or name another --output.") from None
         self.partial = path.with_name(f"{path.name}.{seed_at(self.identity or os.getpid()) % 16**8:08x}.partial")
-        others = [
-            f for f in path.parent.glob("*.partial") if f.name.rsplit(".", 2)[0] == path.name and f != self.partial
-        ]
+        others = [file for file in partial_files(path) if file != self.partial]
         if others and not self.overwrite:
             self._unlock()
             raise InputError(
@@ -44,10 +58,7 @@ class Output:
         for other in others:
             other.unlink()
         if self.identity and self.partial.exists():
-            # Whole batches only, so that the rest are rounded as in an unbroken run.
-            self.done = sum(1 for _ in whole_lines(self.partial)) // self.batch_size * self.batch_size
-            with self.partial.open("rb+") as file:
-                file.truncate(sum(len(file.readline()) for _ in range(self.done)))
+            self.done = sum(1 for _ in whole_lines(self.partial))
             log.info("Continuing after row %d.", self.done)
         self.file = self.partial.open("a" if self.done else "w", encoding="utf-8", newline="")
         return self

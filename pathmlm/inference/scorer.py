@@ -2,24 +2,30 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain
+from typing import NamedTuple
 
-import torch
-
-from pathmlm.decoding.probing import Prober
-from pathmlm.errors import InputError, RowCount
-from pathmlm.inference.devices import Spread
-from pathmlm.model.batch import Batch
+from pathmlm.decoding.likelihood import GoldTexts
+from pathmlm.errors import InputError, RowCount, check_number
+from pathmlm.inference.devices import Executor
 from pathmlm.model.layout import Continuation, Layout
+from pathmlm.model.memory import batch_limit, inference_cost
 from pathmlm.model.network import Network
-from pathmlm.scoring.scorers import SCORERS, Score
+from pathmlm.model.transfer import download
+from pathmlm.scoring.scorers import SCORERS
 from pathmlm.scoring.settings import Scoring
-from pathmlm.sequences import batched
+from pathmlm.sequences import batched_within
 
 log = logging.getLogger(__name__)
 
 WINDOW = 32
+
+
+class Score(NamedTuple):
+    logp: float
+    greedy: bool
+    """Whether every token was the most probable one wherever it was read."""
 
 
 def prepare(layout: Layout, pairs: Sequence[tuple[str, str]], settings: Scoring) -> tuple[list[Continuation], int]:
@@ -47,12 +53,24 @@ def windows(layout: Layout, text: str, settings: Scoring) -> list[Continuation]:
     return [layout.running(ids[max(0, at - room) : at], ids[at : at + size], settings.trailing_masks) for at in starts]
 
 
-def score(texts: Sequence[Continuation], settings: Scoring, spread: Spread) -> Iterator[Score]:
+def score(texts: Sequence[Continuation], settings: Scoring, executor: Executor) -> Iterator[Score]:
     """One score per text, in order."""
-    return chain.from_iterable(spread(partial(_score_batch, settings), batched(texts, settings.batch_size)))
+    config, prefix = executor.network.backbone.config, executor.network.layout.attention == "prefix"
+
+    @cache
+    def limit(source: int, target: int, scored: int) -> int:
+        cost = inference_cost(config, prefix, source, target, SCORERS[settings.scorer].copies(scored, settings))
+        return batch_limit(cost, executor.device, settings.batch_size)
+
+    batches = batched_within((text, limit(len(text.source), len(text.target), text.scored)) for text in texts)
+    return chain.from_iterable(executor.map(partial(_score_batch, settings), batches))
 
 
-@torch.no_grad()
 def _score_batch(settings: Scoring, network: Network, texts: Sequence[Continuation]) -> list[Score]:
-    batch = Batch.of([text.source for text in texts], [text.target for text in texts], network.device)
-    return SCORERS[settings.scorer](Prober(network, batch, network(batch.source).cache), texts, settings)
+    """An empty continuation is certain."""
+    scores: Iterator[Score] = iter(())
+    if scored := [text for text in texts if text.scored]:
+        gold = GoldTexts.of(network, *network.sources([t.source for t in scored]), [t.target for t in scored])
+        logp, greedy = download(*SCORERS[settings.scorer].score(gold, scored, settings))
+        scores = map(Score, map(check_number, logp.tolist()), greedy.tolist())
+    return [next(scores) if text.scored else Score(0.0, True) for text in texts]

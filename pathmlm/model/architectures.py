@@ -1,11 +1,13 @@
 """What pathmlm must know about transformers' masked LM classes, and checks for those it has not met."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from pathmlm.errors import InputError, first_line
 
@@ -13,40 +15,56 @@ PACKED = ("albert", "bert", "camembert", "distilbert", "electra", "modernbert", 
 """Model types that take our attention function, and so prefix attention. All others run padded, with full attention."""
 
 
-def first_position(backbone: Any) -> int:
+def first_position(backbone: PreTrainedModel) -> int:
     """RoBERTa and its kin number positions from one past the padding id."""
     table = getattr(getattr(backbone.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return 0 if padding is None else padding + 1
 
 
-def max_length(backbone: Any, tokenizer: Any) -> int:
+def max_length(backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
     """How many tokens one sequence may hold."""
     positions = getattr(backbone.config, "max_position_embeddings", None)
     return positions - first_position(backbone) if positions else min(tokenizer.model_max_length, 512)
 
 
-def layers(backbone: Any) -> list[Any]:
+def layers(backbone: PreTrainedModel) -> nn.ModuleList:
     """The encoder's repeated blocks."""
-    return next((list(module) for module in backbone.base_model.modules() if isinstance(module, nn.ModuleList)), [])
+    return next((part for part in backbone.base_model.modules() if isinstance(part, nn.ModuleList)), nn.ModuleList())
 
 
-def set_dropout(backbone: Any, rate: float) -> None:
+def embedding_size(backbone: PreTrainedModel) -> int:
+    return cast(nn.Embedding, backbone.get_input_embeddings()).embedding_dim
+
+
+def feed_forward_size(config: PreTrainedConfig) -> int:
+    return getattr(config, "intermediate_size", None) or getattr(config, "hidden_dim", 4 * config.hidden_size)
+
+
+def linear_flops(config: PreTrainedConfig, tokens: int, logits: int) -> int:
+    """Of a forward pass's linear layers over `tokens`, with the output head at `logits` positions."""
+    width, gated = config.hidden_size, config.model_type == "modernbert"
+    layer = 4 * width**2 + (2 + gated) * width * feed_forward_size(config)
+    return 2 * (tokens * config.num_hidden_layers * layer + logits * width * (width + config.vocab_size))
+
+
+def set_dropout(backbone: PreTrainedModel, rate: float) -> None:
     """The configuration, which is saved, keeps its own rates."""
     for module in backbone.modules():
         if isinstance(module, nn.Dropout):
             module.p = rate
         if isinstance(getattr(module, "attention_dropout", None), float):  # ModernBERT's is no module
-            module.attention_dropout = rate
+            vars(module)["attention_dropout"] = rate
 
 
-def vocabulary_logits(backbone: Any, hidden: Tensor) -> Tensor:
+def vocabulary_logits(backbone: PreTrainedModel, hidden: Tensor) -> Tensor:
     """Apply the masked LM's own output head: [positions, hidden size] to [positions, vocabulary]."""
     if backbone.config.model_type == "distilbert":
-        hidden = backbone.vocab_layer_norm(backbone.activation(backbone.vocab_transform(hidden)))
-        return backbone.vocab_projector(hidden)
-    if hasattr(backbone, "lm_predictions"):  # DeBERTa with `legacy: false`
-        return backbone.lm_predictions(hidden, backbone.base_model.embeddings.word_embeddings)
+        for name in ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector"):
+            hidden = getattr(backbone, name)(hidden)
+        return hidden
+    if head := getattr(backbone, "lm_predictions", None):  # DeBERTa with `legacy: false`
+        return head(hidden, backbone.get_input_embeddings())
     for layer in backbone.children():
         if layer is not backbone.base_model:
             hidden = layer(hidden)
@@ -54,7 +72,7 @@ def vocabulary_logits(backbone: Any, hidden: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def check_unfamiliar(backbone: Any, ordinary_ids: list[int], name: str) -> None:
+def check_unfamiliar(backbone: PreTrainedModel, ordinary_ids: list[int], name: str) -> None:
     """Refuse an architecture on which our way of calling it would give other numbers than its own forward."""
     ids = torch.tensor([(ordinary_ids * 12)[:12]])
     mask = (torch.arange(12) < 8).long()[None]
@@ -74,10 +92,10 @@ def check_unfamiliar(backbone: Any, ordinary_ids: list[int], name: str) -> None:
         )
 
 
-def checkpoint_activations(backbone: Any) -> None:
+def checkpoint_activations(backbone: PreTrainedModel) -> None:
     """Recompute each layer in the backward pass. The reentrant form would give wrong gradients in silence."""
     if backbone.config.model_type == "albert":
-        for group in backbone.base_model.encoder.albert_layer_groups:
+        for group in layers(backbone):
             group.forward = partial(_recomputed, group, group.forward)
     elif backbone.supports_gradient_checkpointing:
         enable = getattr(backbone, "activation_checkpointing_enable", None) or backbone.gradient_checkpointing_enable
@@ -87,5 +105,6 @@ def checkpoint_activations(backbone: Any) -> None:
         raise InputError(f"transformers cannot checkpoint {kind}. Set model.activation_checkpointing to false.")
 
 
-def _recomputed(module: torch.nn.Module, forward: Any, *args: Any, **kwargs: Any) -> Any:
-    return checkpoint(forward, *args, use_reentrant=False, **kwargs) if module.training else forward(*args, **kwargs)
+def _recomputed(module: nn.Module, forward: Callable[..., object], *args: object, **kwargs: object) -> object:
+    call = partial(forward, **kwargs)
+    return checkpoint(call, *args, use_reentrant=False) if module.training else call(*args)

@@ -1,8 +1,10 @@
-"""The input of one forward pass."""
+"""The input of one forward pass: a batch's real tokens as one flat sequence, with the indices that give it structure.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+A *place* is an index into that sequence. Every move between it and padded rows is a gather, so an index that is
+repeated as padding does no harm. `packing.py` builds these on the host.
+"""
+
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -10,75 +12,63 @@ from torch import Tensor
 Ids = tuple[int, ...]
 
 
-def pad(rows: Sequence[Sequence[float]], dtype: torch.dtype = torch.long) -> Tensor:
-    """[rows, longest], filled with zeros on the right."""
-    width = max(map(len, rows), default=0)
-    return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], dtype=dtype).view(len(rows), width)
+class Rows(NamedTuple):
+    """Tokens of the flat sequence, arranged in padded rows."""
+
+    places: Tensor  # [rows, width]
+    positions: Tensor  # [rows, width]: each token's position in its text
+    start: int | None
+    """Where the rows begin, if they stand in the flat sequence just so. They are then taken without a copy."""
+
+    def take(self, flat: Tensor) -> Tensor:
+        """[tokens, ...] to [rows, width, ...]."""
+        if self.start is None:
+            taken = flat.index_select(0, self.places.flatten())
+        else:
+            taken = flat[self.start : self.start + self.places.numel()]
+        return taken.unflatten(0, self.places.shape)
 
 
-@dataclass
-class Tokens:
-    """Token sequences, padded on the right. The padding's value is never read."""
+class AttentionGroup(NamedTuple):
+    """A stretch of the flat sequence as rows of queries, with the keys that each row may see."""
 
-    ids: Tensor  # [rows, width]
-    lengths: Tensor  # [rows]
-    padded: bool = False
-    """Whether the padding goes through the layers too, so that no shape depends on the lengths."""
-
-    @classmethod
-    def of(cls, rows: Sequence[Sequence[int]], device: torch.device | None = None) -> Self:
-        return cls(pad(rows).to(device), torch.tensor([len(row) for row in rows], dtype=torch.long, device=device))
-
-    @property
-    def positions(self) -> Tensor:
-        """[rows, width]: 0, 1, 2, ... in every row."""
-        return torch.arange(self.ids.shape[1], device=self.ids.device).expand_as(self.ids)
-
-    @property
-    def real(self) -> Tensor:
-        """[rows, width]: true where there is a token."""
-        return self.positions < self.lengths[:, None]
-
-    def laid_out(self, states: Tensor) -> Tensor:
-        """[tokens that went through the layers, size] to [rows, width, size]."""
-        if self.padded:
-            return states.unflatten(0, self.ids.shape)
-        return states.new_zeros(*self.ids.shape, states.shape[1]).index_put_((self.real,), states)
-
-
-@dataclass
-class Batch:
-    """Sources and targets. Any number of targets may follow one source, which is then encoded once."""
-
-    source: Tokens
-    target: Tokens
-    owner: Tensor  # [targets]: the row in `source` of each target
-
-    @classmethod
-    def of(cls, sources: Sequence[Ids], targets: Sequence[Sequence[int]], device: torch.device | None = None) -> Self:
-        """From one source per target; equal sources are stored once."""
-        row_of = {source: row for row, source in enumerate(dict.fromkeys(sources))}
-        owner = torch.tensor([row_of[source] for source in sources], dtype=torch.long, device=device)
-        return cls(Tokens.of(list(row_of), device), Tokens.of(targets, device), owner)
+    queries: Rows
+    keys: Rows
+    """Cached source tokens count as standing before the flat sequence."""
+    visible: Tensor | None
+    """[rows, key width]: false for padding. None where there is none."""
+    unpad: Tensor | None
+    """[tokens of the stretch]: where each stands in the flattened query rows. None where those have no padding."""
 
     @property
-    def target_positions(self) -> Tensor:
-        """[targets, width]: positions run on from the source."""
-        return self.source.lengths[self.owner, None] + self.target.positions
+    def tokens(self) -> int:
+        return self.queries.places.numel() if self.unpad is None else self.unpad.shape[0]
 
-    def distinct(self) -> tuple["Batch", Tensor]:
-        """Without the targets that repeat another under the same source, and each target's row in that batch."""
-        target = self.target
-        rows = torch.cat([self.owner[:, None], target.lengths[:, None], target.ids * target.real], dim=1)
-        kinds, kind = rows.unique(dim=0, return_inverse=True)
-        return Batch(self.source, Tokens(kinds[:, 2:], kinds[:, 1]), kinds[:, 0]), kind
+    def flatten(self, rows: Tensor) -> Tensor:
+        """[rows, query width, ...] to [tokens of the stretch, ...]."""
+        return rows.flatten(0, 1) if self.unpad is None else rows.flatten(0, 1).index_select(0, self.unpad)
 
-    def joined(self) -> tuple[Tokens, Tensor]:
-        """Each target behind a copy of its source, with no gap, and which of the real tokens are the targets'."""
-        lengths = self.source.lengths[self.owner] + self.target.lengths
-        source, real = self.source.ids[self.owner], self.target.real
-        joined = Tokens(source.new_zeros(len(source), int(lengths.max())), lengths)
-        width = min(source.shape[1], joined.ids.shape[1])
-        joined.ids[:, :width] = source[:, :width]
-        joined.ids[real.nonzero()[:, 0], self.target_positions[real]] = self.target.ids[real]
-        return joined, (joined.positions >= self.source.lengths[self.owner, None])[joined.real]
+
+class PackedBatch(NamedTuple):
+    """Sources and targets without padding. A *cell* is an index into the targets' flattened [targets, width] grid."""
+
+    ids: Tensor  # [tokens]
+    positions: Tensor  # [tokens]
+    groups: tuple[AttentionGroup, ...]
+    """They cover the flat sequence in order. Sources that see only themselves are the first."""
+    cells: Tensor
+    """[tokens]: the cell that each token comes from, or −1 for a source token."""
+    places: Tensor
+    """[targets, width]: where each cell stands in the flat sequence."""
+    read: Tensor | None = None
+    """[targets, width]: the cells whose logits are wanted."""
+    read_cells: Tensor | None = None
+    """The same as a list, which may end in padding."""
+
+    def with_targets(self, tokens: Tensor) -> Self:
+        """With the targets' `tokens` [targets, width] put in their places."""
+        return self._replace(ids=torch.where(self.cells < 0, self.ids, tokens.flatten()[self.cells.clamp(min=0)]))
+
+    def reading(self, read: Tensor, count: int) -> Self:
+        """With logits wanted at `read`, which has at most `count` true cells. The count saves asking the device."""
+        return self._replace(read=read, read_cells=read.flatten().nonzero_static(size=count, fill_value=0)[:, 0])

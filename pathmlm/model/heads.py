@@ -1,12 +1,10 @@
 """The heads that pathmlm adds to a masked LM."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, normalize, pad
-
-from pathmlm.model.batch import Tokens
 
 
 class LengthHead(nn.Linear):
@@ -27,17 +25,26 @@ class LengthHead(nn.Linear):
         return max(2, int((self.bias.softmax(0).cumsum(0) < 0.99).sum()))
 
 
-@dataclass
-class Filled:
-    """States whose masks have just been filled, as the order head sees them. All are [rows, width] or wider."""
+class Predictions(NamedTuple):
+    """Targets whose masks have just been filled, as the order head sees them. All are [rows, width] or wider."""
 
     hidden: Tensor
     """The hidden states of the pass that filled them, [rows, width, hidden size]."""
-    target: Tokens
+    tokens: Tensor
     logp: Tensor
     """The log-probability that each token had when it was last predicted."""
-    fresh: Tensor
+    masked: Tensor
     """The positions that this pass filled."""
+    real: Tensor
+    """False for padding."""
+
+
+class Ranking(NamedTuple):
+    """The order head's verdict."""
+
+    priority: Tensor  # [rows, width]
+    spacing: Tensor
+    """[2]: what a token loses at distance 1 and 2 from one that is kept in the same step."""
 
 
 class OrderHead(nn.Module):
@@ -58,13 +65,13 @@ class OrderHead(nn.Module):
         nn.init.zeros_(self.residual.weight)
         nn.init.zeros_(self.residual.bias)
         self.spacing = nn.Parameter(torch.zeros(2))
-        """What a token loses at distance 1 and 2 from one that is kept in the same step."""
 
-    def forward(self, filled: Filled, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """The residual [rows, width] and the spacing [2], given the filled tokens' `embeddings`."""
+    def forward(self, filled: Predictions, embeddings: Tensor) -> Ranking:
+        """`embeddings` are those of the filled tokens."""
         mixed = self.hidden(_unit(filled.hidden)) + self.token(_unit(embeddings)) + 3 * self.facts(_facts(filled))
-        local = gelu(mixed) * filled.target.real[:, :, None]
-        return self.residual(local + gelu(self.context(local.mT).mT))[:, :, 0], self.spacing.clamp(min=0)
+        local = gelu(mixed) * filled.real[:, :, None]
+        residual = self.residual(local + gelu(self.context(local.mT).mT))[:, :, 0]
+        return Ranking(filled.logp + residual, self.spacing.clamp(min=0))
 
 
 def _unit(vectors: Tensor) -> Tensor:
@@ -72,21 +79,20 @@ def _unit(vectors: Tensor) -> Tensor:
     return 3 * normalize(vectors.float(), dim=-1)
 
 
-def _facts(filled: Filled) -> Tensor:
+def _facts(filled: Predictions) -> Tensor:
     """[rows, width, 9]: confidence, age, progress and repetition."""
-    ids, real, logp, fresh = filled.target.ids, filled.target.real, filled.logp, filled.fresh
-    width = ids.shape[1]
-    same = (ids[:, :, None] == ids[:, None, :]) & real[:, :, None] & real[:, None, :]
-    same &= ~torch.eye(width, dtype=torch.bool, device=ids.device)
-    distance = (filled.target.positions[:, :, None] - filled.target.positions[:, None, :]).abs()
+    _, ids, logp, masked, real = filled
+    positions = torch.arange(ids.shape[1], device=ids.device)
+    distance = (positions[:, None] - positions).abs()
+    same = (ids[:, :, None] == ids[:, None, :]) & real[:, :, None] & real[:, None, :] & (distance > 0)
     before, after = pad(same, (1, 0, 1, 0))[:, :-1, :-1], pad(same, (0, 1, 0, 1))[:, 1:, 1:]
     phrase = same & (before | after)
     weaker = logp[:, :, None] < logp[:, None, :]
     facts = [
         logp,
         logp.exp(),
-        fresh,
-        (fresh.sum(-1) / filled.target.lengths)[:, None].expand_as(logp),
+        masked,
+        (masked.sum(-1) / real.sum(-1).clamp(min=1))[:, None].expand_as(logp),
         same.any(-1),
         (same & (distance <= 2)).any(-1),
         (same & weaker).any(-1),

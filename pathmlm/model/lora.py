@@ -1,13 +1,12 @@
 """Low-rank adapters (Hu et al. 2021) on every linear layer of the encoder, through peft."""
 
-from typing import Any
-
 from torch import nn
+from transformers import PreTrainedModel
 
 from pathmlm.errors import optional_import
 
 
-def add_adapters(backbone: Any, rank: int, alpha: float) -> None:
+def add_adapters(backbone: PreTrainedModel, rank: int, alpha: float) -> None:
     """In place. The backbone's own weights are frozen."""
     peft = optional_import("peft", "lora")
     inside = set(backbone.base_model.modules())
@@ -16,7 +15,7 @@ def add_adapters(backbone: Any, rank: int, alpha: float) -> None:
     del backbone.peft_config  # to transformers it stays a plain model
 
 
-def merge_adapters(backbone: Any) -> None:
+def merge_adapters(backbone: PreTrainedModel) -> None:
     """Add the adapters to the weights, and remove them."""
     layer = optional_import("peft.tuners.lora", "lora").LoraLayer
     for name, module in list(backbone.named_modules()):

@@ -1,24 +1,14 @@
 """Which positions of a target are hidden and predicted."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
+from pathmlm.data.collate import Masked
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 
 SPANS = np.array([1, 2, 3])
-
-
-class Masked(NamedTuple):
-    """A corrupted target."""
-
-    inputs: list[int]
-    chosen: list[bool]
-    """The positions that the loss is taken on; never none."""
-    prefix: "Masked | None" = None
-    """Where the text was split: the part before this one, which joins the source."""
 
 
 def uniform(target: Ids, layout: Layout, rng: np.random.Generator, min_rate: float = 0.0) -> Masked:

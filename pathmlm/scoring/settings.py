@@ -24,8 +24,8 @@ class Scoring:
     """Masks between the continuation and the closing token, for models that were not trained on pairs."""
     seed: int = 0
     """Decides the draws of `elbo`."""
-    batch_size: int = 16
-    """Continuations scored together."""
+    batch_size: int | None = None
+    """The most continuations to score together. Default: as many as fill the device, counted in tokens."""
     truncate: bool = False
     """Cut the left end of a context that is too long, instead of refusing it."""
 

@@ -1,12 +1,11 @@
 """The settings of a training run. The field docstrings are the help text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pathmlm.data.columns import Columns
 from pathmlm.errors import at_least, unknown
-from pathmlm.evaluation.metrics import GENERATION_METRICS
 from pathmlm.objectives.masking import MASKINGS
 from pathmlm.scoring.scorers import SCORERS
 from pathmlm.scoring.settings import Scoring
@@ -32,14 +31,14 @@ class ModelConfig:
     dropout: float | None = None
     """Every dropout rate in this run. Default: the model's own."""
     compile: bool = False
-    """Compile the encoder's layers with torch.compile."""
+    """Compile the encoder's layers, the teacher and roll-outs with torch.compile."""
     lora_rank: int | None = None
     """Train LoRA adapters of this rank, and pathmlm's heads, instead of the whole model. They are merged on export."""
     lora_alpha: float | None = None
     """The adapters are scaled by this over their rank. Default: twice the rank."""
 
     @property
-    def lora(self) -> dict[str, Any] | None:
+    def lora(self) -> dict[str, float] | None:
         return {"rank": self.lora_rank, "alpha": self.lora_alpha or 2 * self.lora_rank} if self.lora_rank else None
 
     def problems(self) -> Iterator[str]:
@@ -66,7 +65,10 @@ class DataConfig:
     global_batch_size: int = 32
     """Examples per optimiser step, over all devices."""
     micro_batch_size: int | None = None
-    """Examples per pass on one device. Default: the largest size up to 32 that divides the device's share."""
+    """Examples per pass on one device. Default: the largest size that divides the device's share, up to 32 on a CPU,
+    and up to what the memory should hold on a GPU."""
+    workers: int | None = None
+    """Processes that mask and pack batches ahead of each device. Default: up to 4 for a GPU, and none for a CPU."""
     targets_per_source: int = 1
     """Up to this many examples with one source follow each other, so that the source is encoded once for them."""
     max_length: int | None = None
@@ -87,7 +89,7 @@ class DataConfig:
             yield "no training data. Give --data.train FILE."
         sizes = "global_batch_size", "micro_batch_size", "targets_per_source", "shuffle_window"
         yield from at_least(1, self, *sizes, prefix="data.")
-        yield from at_least(0, self, "holdout", prefix="data.")
+        yield from at_least(0, self, "holdout", "workers", prefix="data.")
         yield from at_least(4, self, "max_length", prefix="data.")
         if self.streaming and self.holdout:
             yield "data.holdout needs a pass over all rows, which data.streaming avoids. Give data.validation."
@@ -205,34 +207,19 @@ class TrainConfig:
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
 
-    @property
-    def decodes(self) -> bool:
-        """Whether the run makes passes other than those of its loss."""
-        return self.stage == "path" or bool(self.evaluation.tasks or self.evaluation.sources)
-
     def problems(self) -> Iterator[str]:
-        """Everything wrong with the settings that can be told without opening a file."""
+        """What is wrong in any stage, as far as can be told without opening a file."""
         for group in (self.model, self.data, self.objective, self.optimizer, self.evaluation):
             yield from group.problems()
         yield from at_least(1, self.checkpoint, "every_steps", "keep", prefix="checkpoint.")
-        generates = self.evaluation.sources or (self.stage == "path" and self.evaluation.sources is None)
-        metrics = ["masked_loss", "length_loss", "accuracy", *(GENERATION_METRICS if generates else [])]
-        if self.checkpoint.best not in metrics and not ("/" in self.checkpoint.best and self.evaluation.tasks):
-            yield unknown("checkpoint.best", self.checkpoint.best, metrics) + " evaluation.* adds more."
-        if self.evaluation.scorer == "learned" and not (self.stage == "path" and self.path.order_head):
-            yield "evaluation.scorer `learned` needs `stage: path` with an order head. Choose another scorer."
-        if self.stage == "path":
-            yield from self.path.problems()
-            if self.model.from_scratch is not None:
-                yield "`stage: path` starts from trained weights. Leave out model.from_scratch."
-        elif self.path != PathConfig():
-            yield "the path.* settings apply only with `stage: path`. Set it, or leave them out."
 
 
-def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(settings: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """Nested settings under dotted keys."""
-    flat = {}
+    flat: dict[str, object] = {}
     for key, value in settings.items():
-        is_group = isinstance(value, dict) and key != "from_scratch"
-        flat.update(flatten(value, f"{prefix}{key}.") if is_group else {f"{prefix}{key}": value})
+        if isinstance(value, dict) and key != "from_scratch":
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat

@@ -1,16 +1,13 @@
 """A run's folder: what it holds, who may write to it, and where it resumes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from pathmlm.errors import InputError
-from pathmlm.model.io.card import model_card
-from pathmlm.model.io.checkpoint import network_of, step_files
-from pathmlm.model.io.folder import save_network
+from pathmlm.model.io.checkpoint import step_files
 
 FREE_ON_RESUME = (
     "checkpoint.every_steps",
@@ -20,6 +17,7 @@ FREE_ON_RESUME = (
     "data.train",  # the data is compared by its content
     "data.truncate",  # without it, a row that it would cut is an error
     "data.validation",
+    "data.workers",
     "dry_run",
     "evaluation.",
     "format_version",
@@ -31,6 +29,9 @@ FREE_ON_RESUME = (
     "run_dir",
 )
 """Settings that may differ from a checkpoint's."""
+
+Progress = tuple[list[Path], bool]
+"""A folder's checkpoints, and whether it has its model."""
 
 
 class RunFolder:
@@ -63,7 +64,7 @@ class RunFolder:
     def checkpoint_at(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:08d}.ckpt"
 
-    def progress(self) -> tuple[list[Path], bool]:
+    def progress(self) -> Progress:
         """Changes whenever a run saves or finishes here."""
         return step_files(self.checkpoints), self.model.exists()
 
@@ -75,17 +76,7 @@ class RunFolder:
             scratch.unlink()
 
 
-def export(checkpoint: dict[str, Any], folder: Path) -> None:
-    """Write a checkpoint's model folder, with its card."""
-    network, settings = network_of(checkpoint), checkpoint["pathmlm"]["settings"]
-    steps = settings["path.steps"] if settings["stage"] == "path" else None
-    card = model_card(
-        network, settings["model.name"], checkpoint["global_step"], checkpoint["pathmlm"]["recipe"], steps
-    )
-    save_network(network, folder, card)
-
-
-def check_same_run(path: Path, saved: dict[str, Any], now: dict[str, Any]) -> None:
+def check_same_run(path: Path, saved: Mapping[str, object], now: Mapping[str, object]) -> None:
     """Refuse settings that would make a resumed run differ from an unbroken one."""
     changes = [
         f"\n  {key}: {saved[key]} -> {value}"

@@ -34,7 +34,7 @@ class TeacherConfig:
 
     def decoding(self) -> Decoding:
         choice = "stored" if self.choice == "reward" else self.choice
-        return Decoding(self.steps, self.paths, self.lengths, order=self.order, choice=choice, batch_size=32)
+        return Decoding(self.steps, self.paths, self.lengths, order=self.order, choice=choice)
 
 
 @dataclass

@@ -5,7 +5,7 @@ from html import escape
 from importlib.resources import files
 from typing import NamedTuple
 
-from pathmlm.views.trails import Cell, Drawing, Trail, cells_by_step, hue
+from pathmlm.views.frames import Cell, Drawing, PathFrames, cells_by_step, hue
 
 # Inline, since a notebook runs no script elements.
 SLIDE = (
@@ -44,13 +44,13 @@ def _style() -> str:
 
 def _section(section: Section) -> str:
     source, result, baseline = section
-    rivals = result.trails[1:]
-    steps = max(len(trail.frames) for trail in (*result.trails, *(baseline.trails if baseline else ())))
+    rivals = result.paths[1:]
+    steps = max(len(path.frames) for path in (*result.paths, *(baseline.paths if baseline else ())))
     columns = _column("pathmlm", result, steps) + (_column("Mask-Predict", baseline, steps) if baseline else "")
     others = "".join(
-        f"<tr><th>{'finished' if trail.finished else f'dropped after step {len(trail.frames)}'}</th>"
-        f"<td class='score'>{trail.score:.2f}</td><td>{_frames(trail, steps)}</td></tr>"
-        for trail in sorted(rivals, key=lambda trail: (not trail.finished, -len(trail.frames), -trail.score))
+        f"<tr><th>{'finished' if path.finished else f'dropped after step {len(path.frames)}'}</th>"
+        f"<td class='score'>{path.score:.2f}</td><td>{_frames(path, steps)}</td></tr>"
+        for path in sorted(rivals, key=lambda path: (not path.finished, -len(path.frames), -path.score))
     )
     return (
         f'<section class="pathmlm">{"" if source is None else f"<h2>{escape(source)}</h2>"}'
@@ -73,12 +73,12 @@ def _chip(step: int, steps: int) -> str:
 
 def _column(name: str, result: Drawing, steps: int) -> str:
     facts = f"score {result.score:.2f}, {result.passes} passes"
-    return f"<div><h3>{name} <small>{facts}</small></h3>{_frames(result.trails[0], steps)}</div>"
+    return f"<div><h3>{name} <small>{facts}</small></h3>{_frames(result.paths[0], steps)}</div>"
 
 
-def _frames(trail: Trail, steps: int) -> str:
+def _frames(path: PathFrames, steps: int) -> str:
     """One for each step. The last stays in view for all later steps."""
-    rows, shown = cells_by_step(trail), []
+    rows, shown = cells_by_step(path), []
     kept: dict[int, list[str]] = {}  # for each position, the tokens that it had kept
     for step, row in enumerate(rows, 1):
         last = step == len(rows)

@@ -7,12 +7,12 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from pathmlm.views.trails import Drawing, cells_by_step, hue
+from pathmlm.views.frames import Drawing, cells_by_step, hue
 
 
 def steps_view(source: str, result: Drawing) -> Group:
     """One line for each step: what it keeps, coloured by the step that predicted it, and dots for what it re-masks."""
-    rows, table = cells_by_step(result.trails[0]), Table.grid(padding=(0, 2))
+    rows, table = cells_by_step(result.paths[0]), Table.grid(padding=(0, 2))
     widths = [
         max(cell_len(_visible(row[i].token)) for row in rows if i < len(row) and not row[i].remasked)
         for i in range(len(rows[-1]))

@@ -1,6 +1,5 @@
 """Streams, interruptions, several devices and the pictures."""
 
-import hashlib
 import io
 import json
 import subprocess
@@ -11,7 +10,6 @@ import pytest
 
 import pathmlm
 from pathmlm.cli import main
-from pathmlm.cli.flags import identity, inference_parser
 from pathmlm.inference import generator as generation
 from tests.tiny import ROWS, SOURCES, write_rows
 
@@ -144,11 +142,3 @@ def test_literal_special_tokens_stay_text(tiny, model):
     layout = pathmlm.load(tiny(model))._network.layout
     (ids,) = layout.encode(["a [MASK] <mask> </s> [SEP]"])
     assert not {layout.mask_id, layout.sep_id} & set(ids)
-
-
-def test_unfinished_work_keeps_the_identity_that_the_first_release_gave_it():
-    def digest(*flags):
-        parsed = inference_parser("generate", "").parse(["m", *flags])
-        return hashlib.sha256(identity(parsed, "w").encode()).hexdigest()[:16]
-
-    assert digest() == "c4ba2ce1d1c78f7f" != digest("--skip_blank", "true")

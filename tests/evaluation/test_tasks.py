@@ -9,7 +9,7 @@ from lm_eval.models.huggingface import HFLM
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import pathmlm
-from pathmlm.decoding import continuing
+from pathmlm.decoding.methods.hypothesis import Hypothesis
 from pathmlm.evaluation import tasks
 from pathmlm.evaluation.harness import HarnessModel
 from pathmlm.inference import scorer as scoring
@@ -162,8 +162,8 @@ def test_short_answers_are_scored_by_exact_match_and_f1(cli, tiny, tmp_path, mon
 def test_empty_answers_are_counted_and_skip_blank_reads_past_a_leading_newline(tiny, monkeypatch, caplog):
     lm = pathmlm.load(tiny("roberta"))
     script = iter(lm._network.layout.encode(["\n"])[0] + lm._network.layout.encode(["\n rain\nsun"])[0])
-    grown = continuing._grown
-    monkeypatch.setattr(continuing, "_grown", lambda *args: grown(*args[:3], (next(script),), args[4]))
+    extended = Hypothesis.extended
+    monkeypatch.setattr(Hypothesis, "extended", lambda self, _, *rest: extended(self, (next(script),), *rest))
     request = Instance("generate_until", {}, ("Oslo", {"until": ["\n"], "max_gen_toks": 12}), 0)
     assert lm.harness().generate_until([request]) == [""]
     assert "1 of 1 generated answers are empty" in caplog.text and "--skip_blank" in caplog.text

@@ -1,5 +1,6 @@
 """Real rank processes, with faults. They are forked from a server that has imported the libraries, to save seconds."""
 
+import math
 import multiprocessing
 import os
 import resource
@@ -11,9 +12,10 @@ from dataclasses import dataclass
 from multiprocessing import forkserver
 
 import torch
+from lightning import Callback
 
 from pathmlm.cli import main
-from pathmlm.training.stages.finetune import FineTuning
+from pathmlm.training.stages.finetune_module import FineTuneModule
 from tests.tiny import ROOT
 
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -29,15 +31,18 @@ class Fault:
     ranks: tuple = (0, 1)
     writing: bool = False
     full_disk: bool = False
+    with_workers: bool = False
 
     def arrange(self):
-        training_step, save = FineTuning.training_step, torch.save
+        training_step, save = FineTuneModule.training_step, torch.save
 
         def faulty_step(module, *arguments):
             loss = training_step(module, *arguments)
             if module.global_step + 1 == self.step and self.full_disk:
                 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
             elif module.global_step + 1 == self.step and not self.writing:
+                for worker in multiprocessing.active_children() if self.with_workers else []:
+                    os.kill(worker.pid, self.number)
                 os.kill(os.getpid(), self.number)
             return loss
 
@@ -47,7 +52,23 @@ class Fault:
                 file.truncate(file.tell() // 2)
                 os.kill(os.getpid(), self.number)
 
-        FineTuning.training_step, torch.save = faulty_step, faulty_save
+        FineTuneModule.training_step, torch.save = faulty_step, faulty_save
+
+
+class ReducedNumbers(Callback):
+    """Prints how many numbers the ranks sum up in the second step."""
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if index == trainer.accumulate_grad_batches:
+            self.profile = torch.profiler.profile(record_shapes=True).__enter__()
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        if index == 2 * trainer.accumulate_grad_batches - 1:
+            self.profile.__exit__(None, None, None)
+            sums = [
+                event for event in self.profile.events() if event.name.startswith("gloo:") and "reduce" in event.name
+            ]
+            print("reduced", sum(math.prod(event.input_shapes[0]) for event in sums), flush=True)
 
 
 def torchrun(rank, ranks, port):

@@ -1,3 +1,4 @@
+import csv
 import json
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from safetensors.torch import load_file
 
 import pathmlm
 from pathmlm.training.config import OptimizerConfig
-from pathmlm.training.stages.finetune import schedule
+from pathmlm.training.stages.finetune_module import FineTuneModule, schedule
 from tests.tiny import ROWS, write_rows
 
 
@@ -31,9 +32,23 @@ def test_the_run_folder(runs):
     }
     assert [path.name for path in runs.checkpoints("run")] == ["step-00000006.ckpt", "step-00000008.ckpt"]
     assert list((folder / "tensorboard").glob("events.*"))
-    assert "train/tokens_per_second" in (folder / "metrics.csv").read_text()
+    first = next(csv.DictReader((folder / "metrics.csv").read_text().splitlines()))
+    assert float(first["train/tokens_per_second"]) > 0 and 0 < float(first["data_wait"]) < 1
+    assert 0.1 < float(first["peak_memory_gb"]) < 100
     assert [step for step, name in runs.metrics("run") if name == "train/loss"] == list(range(1, 9))
     assert [step for step, name in runs.metrics("run") if name == "validation/masked_loss"] == [3, 6, 8]
+
+
+def test_a_logged_step_has_its_own_values_however_seldom_steps_are_logged(runs):
+    runs.train("each")
+    runs.train("seldom", "--trainer.log_every_n_steps", 5)
+    logged = {key: value for key, value in runs.metrics("each").items() if key[0] in (5, 8) or "validation" in key[1]}
+    assert runs.metrics("seldom") == logged
+
+
+def test_running_out_of_memory_names_the_setting_to_lower(runs, refused, monkeypatch):
+    monkeypatch.setattr(FineTuneModule, "loss", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert "data.micro_batch_size below 8" in refused(*runs.command("run"))
 
 
 def test_the_saved_config_repeats_the_run_and_the_seed_changes_it(runs, cli):

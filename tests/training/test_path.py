@@ -5,9 +5,8 @@ import torch
 
 import pathmlm
 from pathmlm.model.io.folder import load_network
-from pathmlm.training import splits
-from pathmlm.training.stages import teacher
-from pathmlm.training.stages.path import PathOptimisation
+from pathmlm.training.stages import path, teacher
+from pathmlm.training.stages.path_module import PathModule
 from pathmlm.training.stages.rewards import REWARDS, exact_match
 from tests.tiny import ROWS
 
@@ -51,7 +50,7 @@ def test_the_stage_gives_a_model_that_decodes_in_its_learned_order(runs, stage, 
 )
 def test_token_preferences_start_level_and_move_the_policy_but_not_the_reference(runs, stage, monkeypatch, flags):
     flags, seen = (*stage(), *flags, "--path.reward", "chrf", "--path.spacing", "[0,0]"), []
-    monkeypatch.setattr(PathOptimisation, "on_train_end", lambda self: seen.append(self.reference))
+    monkeypatch.setattr(PathModule, "on_train_end", lambda self: seen.append(self.reference))
     runs.train("run", *flags)
     runs.train("without", *flags, "--path.preference_weight", 0)
     margins = [value for (_, name), value in runs.metrics("run").items() if name == "train/preference_margin"]
@@ -70,10 +69,10 @@ def test_a_run_of_only_ties_has_finite_losses(runs, stage, rewards):
 
 
 def test_the_teachers_best_outputs_are_the_targets_and_are_decoded_once(runs, stage, rewards, monkeypatch):
-    flags, targets, original = (*stage(), "--trainer.max_steps", 1), [], splits.distil
-    monkeypatch.setattr(splits, "distil", lambda *a: targets.append(original(*a)) or targets[-1])
+    flags, targets, original = (*stage(), "--trainer.max_steps", 1), [], path.distil
+    monkeypatch.setattr(path, "distil", lambda *a: targets.append(original(*a)) or targets[-1])
     runs.train("stored", *flags, "--path.teacher.choice", "stored")
-    monkeypatch.setattr(teacher, "search_jobs", None)
+    monkeypatch.setattr(teacher, "job_batches", None)
     runs.train("reward", *flags, "--path.reward", "my_rewards.long", "--seed", 1)
     layout, sources = load_network(str(runs.model)).layout, [row["source"] for row in ROWS[:7]]
     stored, by_reward = (
@@ -83,6 +82,19 @@ def test_the_teachers_best_outputs_are_the_targets_and_are_decoded_once(runs, st
     assert by_reward != stored and all(len(a) >= len(b) for a, b in zip(by_reward, stored, strict=True))
     with pytest.raises(TypeError, match="not callable"):  # other settings do not find those outputs
         runs.train("other", *flags, "--path.teacher.steps", 3)
+
+
+def test_a_teacher_that_leaves_sources_out_says_so(runs, stage, cli):
+    printed = cli(*runs.command("run", *stage(), "--path.teacher.sources", 2, "--dry_run"))
+    assert "The other 5 of the 7 sources are not trained on. Set --path.teacher.sources null" in printed
+
+
+@pytest.mark.full
+def test_the_teacher_and_roll_outs_give_the_same_run_when_compiled(runs, stage):
+    flags = *stage(dropout=0.0), "--trainer.max_steps", 2, "--path.reward", "chrf", "--optimizer.learning_rate", "1e-4"
+    runs.train("eager", *flags)
+    runs.train("compiled", *flags, "--model.compile", "true", "--path.teacher.cache_dir", runs.folder / "other")
+    runs.assert_close("compiled", "eager")
 
 
 def test_fine_tuning_again_drops_the_order_head_that_it_would_outdate(runs, stage):

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 import pathmlm
 from pathmlm.cli import main
 from pathmlm.model.io.checkpoint import network_of, read_checkpoint
-from pathmlm.training.stages.finetune import FineTuning
+from pathmlm.training.stages.finetune_module import FineTuneModule
 from tests.tiny import ROWS, write_rows
 
 
@@ -25,7 +25,7 @@ def at_step(monkeypatch):
     """Runs an action once, inside the given step."""
 
     def arrange(step, action):
-        original, done = FineTuning.training_step, []
+        original, done = FineTuneModule.training_step, []
 
         def training_step(self, batch, batch_idx):
             loss = original(self, batch, batch_idx)
@@ -34,7 +34,7 @@ def at_step(monkeypatch):
                 return action(loss)
             return loss
 
-        monkeypatch.setattr(FineTuning, "training_step", training_step)
+        monkeypatch.setattr(FineTuneModule, "training_step", training_step)
 
     return arrange
 
@@ -89,6 +89,24 @@ def test_a_non_finite_loss_stops_before_it_is_saved(runs, at_step, refused):
     at_step(4, lambda loss: loss * torch.nan)
     assert "not finite at step 4" in refused(*runs.command("run"))
     assert [path.name for path in runs.checkpoints("run")] == ["step-00000002.ckpt"]
+
+
+def test_a_non_finite_loss_on_a_step_that_logs_nothing_is_not_saved_either(runs, at_step, refused):
+    at_step(3, lambda loss: loss * torch.nan)
+    flags = "--trainer.log_every_n_steps", 100, "--trainer.val_check_interval", 100
+    assert "not finite at step 3" in refused(*runs.command("run", *flags))
+    assert [path.name for path in runs.checkpoints("run")] == ["step-00000002.ckpt"]
+
+
+def test_a_last_step_that_breaks_the_model_is_no_success(runs, refused):
+    flags = "--optimizer.learning_rate", "1e30", "--trainer.max_steps", 1
+    assert "not finite at step 1" in refused(*runs.command("validated", *flags))
+    assert "not exported" in refused(*runs.command("blind", *flags, "--data.validation", "null"))
+    assert not list(runs.folder.glob("*/model")) and not runs.checkpoints("validated")
+    for flags in ((), ("--paths", 3, "--proposals", "exact"), ("--top_k", 3)):
+        assert "predicts NaN" in refused("generate", runs.folder / "blind", "--prompt", "Oslo", *flags)
+    with pytest.raises(pathmlm.InputError, match="predicts NaN"):
+        pathmlm.load(runs.folder / "blind").score("Oslo", " rain")
 
 
 def test_changed_settings_or_data_are_refused_with_the_differences(runs, crash, refused):

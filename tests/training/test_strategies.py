@@ -1,6 +1,7 @@
 """Every strategy, on two real ranks, gives what one process gives."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -135,12 +136,15 @@ def test_packed_text_and_its_path_stage_are_the_same_on_two_ranks(runs, tmp_path
         runs.assert_close(f"two{stage}", f"one{stage}")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("strategy", [*COMMON, *RARE])
-def test_gpus_train_and_resume_as_the_cpu_does(runs, strategy, precision):
-    flags = "--trainer.accelerator", "gpu", "--trainer.precision", precision, "--evaluation.sources", 2
-    runs.train("cpu")
-    start = "--resume", runs.checkpoints("cpu")[0]
-    runs.finish("gpu", *flags, *start, strategy=strategy, ranks=min(2, torch.cuda.device_count()))
-    assert runs.metrics("gpu")[8, "train/loss"] == pytest.approx(runs.metrics("cpu")[8, "train/loss"], rel=0.02)
+@pytest.mark.parametrize("strategy", some(["deepspeed_stage_2", "fsdp"], ["ddp", "deepspeed_stage_3"]))
+def test_gradients_are_exchanged_once_a_step_unless_asked_otherwise(runs, strategy):
+    def exchanged(name, micro_size, *flags):
+        flags += "--data.micro_batch_size", micro_size, "--trainer.max_steps", 3
+        log = runs.finish(name, *flags, "--trainer.callbacks+=tests.training.ranks.ReducedNumbers", strategy=strategy)
+        return int(re.search(r"reduced (\d+)", log)[1])
+
+    whole = exchanged("whole", 4)
+    assert exchanged("parts", 1) == pytest.approx(whole, rel=0.01) and whole > 20_000
+    if strategy != "ddp":
+        assert exchanged("each", 1, "--trainer.reduce_every_micro_batch", "true") == pytest.approx(4 * whole, rel=0.01)
+        runs.assert_close("each", "parts")

@@ -1,31 +1,31 @@
-"""One batch of sources through the search: their lengths, their paths and the final choice."""
+"""Whole targets at once: their lengths, their paths and the final choice."""
 
 from collections.abc import Sequence
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from pathmlm.decoding.candidates import Candidate
 from pathmlm.decoding.choice import CHOICES
-from pathmlm.decoding.fixed import search_for
+from pathmlm.decoding.engine import Engine
+from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.search import Search
 from pathmlm.decoding.settings import Decoding
 from pathmlm.decoding.state import Start
-from pathmlm.model.batch import Ids, Tokens
+from pathmlm.decoding.trace import Candidate, Paths
+from pathmlm.model.batch import Ids
+from pathmlm.model.heads import LengthHead
 from pathmlm.model.layout import Layout
-from pathmlm.model.network import Network, Output
+from pathmlm.model.memory import Cost, batch_limit, check_fit
+from pathmlm.model.network import Network
+from pathmlm.model.packing import Sources
+from pathmlm.model.transfer import download, upload
 from pathmlm.randomness import seed_at
+from pathmlm.sequences import batched_within
+from pathmlm.views.frames import PathFrames
 
-
-class Job(NamedTuple):
-    """A source with its masked target, or None where the method finds the length."""
-
-    source: Ids
-    target: Ids | None
-    seed: int = 0
-    traced: bool = False
-    """Whether its result is to carry its trails."""
+SHORTEST = 2  # one token and the closing one
 
 
 class Outcome(NamedTuple):
@@ -33,46 +33,78 @@ class Outcome(NamedTuple):
 
     best: Candidate
     candidates: list[Candidate]
-    dropped: list[Candidate]
+    starts: list[Paths]
     passes: int
 
     def generation(self, text: str, layout: Layout, traced: bool) -> Generation:
-        others = [candidate for candidate in self.candidates if candidate is not self.best]
-        paths = [self.best, *others, *self.dropped] if traced else []
-        trails = tuple(path.trail(layout, finished=i <= len(others)) for i, path in enumerate(paths))
-        return Generation(text, self.best.score, self.passes, self.best.path, trails)
+        draw = partial(self._frames, layout) if traced else None
+        return Generation(text, self.best.score, self.passes, self.best.path, draw)
+
+    def _frames(self, layout: Layout) -> list[PathFrames]:
+        finished = [self.best, *(candidate for candidate in self.candidates if candidate is not self.best)]
+        dropped = (path.frames(layout, finished=False) for start in self.starts for path in start.dropped())
+        return [*(path.frames(layout) for path in finished), *dropped]
 
 
-def parallel(network: Network, settings: Decoding, jobs: Sequence[Job]) -> list[Generation]:
-    found = zip(jobs, search_jobs(search_for(network, settings), jobs), strict=True)
-    return [one.generation(network.layout.decode(one.best.tokens), network.layout, job.traced) for job, one in found]
+class Parallel(DecodingMethod):
+    closes_anywhere = False
 
+    def __init__(self, network: Network, settings: Decoding) -> None:
+        self.engine = Engine(network, settings, closes_anywhere=self.closes_anywhere)
+        super().__init__(network, self.engine.settings)
 
-@torch.no_grad()
-def search_jobs(search: Search, jobs: Sequence[Job]) -> list[Outcome]:
-    network, settings = search.network, search.settings
-    source = Tokens.of([job.source for job in jobs], network.device)
-    predicts = jobs[0].target is None
-    encoded = network(source, predict_length=predicts) if predicts or network.compiles else Output(cache=[])
-    starts = []
-    for row, job in enumerate(jobs):
-        targets = [job.target]
-        if job.target is None:
-            assert encoded.length_logits is not None
-            # From 2, which is one token and the closing one.
-            logits = encoded.length_logits[row, 2 : network.layout.max_length - len(job.source) + 1]
-            likeliest = logits.argsort(descending=True, stable=True)[: settings.lengths] + 2
-            targets = [network.layout.blank(length) for length in likeliest.tolist()]
-        starts += [Start(row, t, seed_at(job.seed, len(t), i)) for t in targets if t for i in range(settings.samples)]
-    pools: list[list[Candidate]] = [[] for _ in jobs]
-    dropped: list[list[Candidate]] = [[] for _ in jobs]
-    passes = [0] * len(jobs)
-    for start, paths in zip(starts, search.run(source, encoded.cache, starts, jobs[0].traced), strict=True):
-        pools[start.owner] += paths.finished
-        dropped[start.owner] += paths.dropped
-        passes[start.owner] += paths.passes
-    verdicts = CHOICES[settings.choice](network, source, encoded.cache, pools)
-    return [
-        Outcome(max(zip(worths, pool, strict=True), key=lambda p: (p[0], p[1].score))[1], pool, lost, count + extra)
-        for pool, lost, count, (worths, extra) in zip(pools, dropped, passes, verdicts, strict=True)
-    ]
+    @cached_property
+    def room(self) -> int:
+        if self.target:
+            return len(self.target)
+        return min(self.network.head(LengthHead).usual_limit(), self.layout.max_length // 2)
+
+    def cost(self, source: int, target: int, device: torch.device) -> Cost:
+        return self._start_cost(source, target, device).times(self.settings.lengths * self.settings.samples)
+
+    def decode(self, jobs: Sequence[Job]) -> list[Generation]:
+        found = zip(jobs, self.search(jobs), strict=True)
+        return [one.generation(self.layout.decode(one.best.tokens), self.layout, job.traced) for job, one in found]
+
+    def search(self, jobs: Sequence[Job]) -> list[Outcome]:
+        network, samples = self.network, range(self.settings.samples)
+        sources, owners = network.sources([job.source for job in jobs], bucketed=network.compiles)
+        likeliest = self._likeliest_targets(sources) if jobs[0].target is None else []
+        starts = [
+            [
+                Start(owner, target, seed_at(job.seed, len(target), sample))
+                for target in ([job.target] if job.target else likeliest[owner])
+                for sample in samples
+            ]
+            for job, owner in zip(jobs, owners.tolist(), strict=True)
+        ]
+        found = iter(self._paths(sources, [start for own in starts for start in own]))
+        paths = [[next(found) for _ in own] for own in starts]
+        pools = [[candidate for start in own for candidate in start.finished] for own in paths]
+        verdicts, outcomes = CHOICES[self.settings.choice](network, sources, owners, pools), []
+        for own, pool, (worths, extra) in zip(paths, pools, verdicts, strict=True):
+            _, best = max(zip(worths, pool, strict=True), key=lambda pair: (pair[0], pair[1].score))
+            outcomes.append(Outcome(best, pool, own, sum(start.passes for start in own) + extra))
+        return outcomes
+
+    def _likeliest_targets(self, sources: Sources) -> list[list[Ids]]:
+        """For each source, blanks of the likeliest lengths that fit behind it."""
+        logits, longest = self.engine.length_logits(sources), self.layout.max_length - sources.lengths
+        lengths = torch.arange(logits.shape[1], device=logits.device)
+        logits = logits.masked_fill(lengths > upload(longest[:, None], logits.device), -torch.inf)[:, SHORTEST:]
+        likeliest = download(logits.argsort(descending=True, stable=True)[:, : self.settings.lengths])[0] + SHORTEST
+        blank = cache(self.layout.blank)
+        return [[blank(n) for n in own if n <= most] for own, most in zip(likeliest.tolist(), longest, strict=True)]
+
+    def _paths(self, sources: Sources, starts: list[Start]) -> list[Paths]:
+        """In one search, unless the lengths have turned out too many or too long for the device's memory."""
+        device, source = self.network.device, int(np.max(sources.lengths))
+        limit = cache(lambda length: batch_limit(self._start_cost(source, length, device), device, len(starts)))
+        parts = batched_within((start, limit(len(start.target))) for start in starts)
+        return [paths for part in parts for paths in self.engine.search(sources, part).paths()]
+
+    def _start_cost(self, source: int, target: int, device: torch.device) -> Cost:
+        cost = self.engine.cost(source, target)
+        what = f"one row, with {self.settings.paths} paths of {target} tokens after {source},"
+        check_fit(cost, device, what, "Lower paths, steps or the length.")
+        return cost

@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
+Checkpoint = dict[str, Any]
+"""As torch.load gives it."""
+
 
 class DamagedCheckpoint(InputError):
     """The file is not as it was written."""

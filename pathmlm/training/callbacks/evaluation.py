@@ -1,81 +1,89 @@
 """Zero-shot tasks and generation metrics at every validation, shared out among the ranks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from lightning import Callback, Trainer
 
 from pathmlm.data.store import Store
-from pathmlm.decoding.methods.parallel import Job
+from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError
 from pathmlm.evaluation.metrics import generation_metrics
-from pathmlm.inference.generator import run_jobs
-from pathmlm.model.layout import Layout
+from pathmlm.inference.devices import Batch, Executor, Result
+from pathmlm.inference.generator import Generator
+from pathmlm.model.layout import Kind
 from pathmlm.model.network import Network
 from pathmlm.scoring.settings import Scoring
-from pathmlm.training.config import TrainConfig
+from pathmlm.training.config import EvaluationConfig
 from pathmlm.training.distributed.strategies import autocast
+from pathmlm.training.stages.base import Stage
+from pathmlm.training.stages.finetune_module import FineTuneModule
 
-PATH_STAGE_SOURCES = 64
+if TYPE_CHECKING:  # the harness takes seconds to import
+    from pathmlm.evaluation.tasks import Tasks
 
 
-class Evaluating(Callback):
-    """Adds to the module's tally, which is logged with the validation loss."""
+def load_tasks(config: EvaluationConfig) -> "Tasks | None":
+    if not config.tasks:
+        return None
+    from pathmlm.evaluation.tasks import Tasks
 
-    def __init__(self, config: TrainConfig) -> None:
-        self.config, wanted = config, config.evaluation
-        self.decoding = Decoding(steps=wanted.steps or (config.path.steps if config.stage == "path" else None))
-        self.references: dict[Job, list[str]] = {}
-        self.tasks = None
-        if wanted.tasks:
-            from pathmlm.evaluation.tasks import Tasks  # the harness takes seconds to import
+    return Tasks(config.tasks, Path(config.data_dir) if config.data_dir else None, None)
 
-            self.tasks = Tasks(wanted.tasks, Path(wanted.data_dir) if wanted.data_dir else None, None)
 
-    def take_sources(self, validation: Store | None, layout: Layout) -> None:
-        count = self.config.evaluation.sources
-        if validation is None and (count or self.tasks):
+class Evaluation(Callback):
+    """Adds to the module's metrics, which are logged with the validation loss."""
+
+    def __init__(self, stage: Stage, tasks: "Tasks | None", validation: Store | None, kind: Kind) -> None:
+        self.config, self.tasks = stage.config.evaluation, tasks
+        self.decoding = Decoding(steps=stage.validation_steps)
+        if validation is None and (self.config.sources or tasks):
             raise InputError("evaluation.* runs with validation. Set data.validation or data.holdout.")
-        if layout.kind != "pair" and count:
+        if kind != "pair" and self.config.sources:
             raise InputError("evaluation.sources needs rows with a source. Leave it out.")
-        if validation and layout.kind == "pair":
-            count = PATH_STAGE_SOURCES if count is None and self.config.stage == "path" else count
-            sources = islice(dict.fromkeys(example.source for example in validation.examples()), count or 0)
+        self.references: dict[Job, list[str]] = {}
+        if validation and kind == "pair":
+            sources = islice(
+                dict.fromkeys(example.source for example in validation.examples()), stage.validation_sources
+            )
             self.references = {Job(source, None): validation.references(source) for source in sources}
 
-    def on_validation_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_validation_epoch_start(self, trainer: Trainer, module: FineTuneModule) -> None:
         if not self.references and not self.tasks:
             return
         metrics: dict[str, float] = {}
-        with pl_module.decoder() as network, autocast(network.device, trainer.precision):
-            spread = partial(_over_ranks, trainer, network)
+        eager = torch.compiler.set_stance("force_eager")  # compiling would take longer than these few passes
+        with module.decoder() as network, autocast(network.device, trainer.precision), eager:
+            ranks = Ranks(network, trainer)
             if self.references:
-                texts = [result.text for result in run_jobs(self.references, self.decoding, spread)]
+                texts = [result.text for result in Generator(ranks, self.decoding).run_jobs(self.references)]
                 metrics |= generation_metrics(texts, list(self.references.values()), errors=False)
             if self.tasks:
-                metrics |= self._task_metrics(network, spread)
+                metrics |= self._task_metrics(self.tasks, ranks)
         for name, value in metrics.items():
-            pl_module.tally.add(name, value, 1)
+            module.metrics.add(name, value, 1)
 
-    def _task_metrics(self, network: Network, spread: Any) -> dict[str, float]:
+    def _task_metrics(self, tasks: "Tasks", executor: Executor) -> dict[str, float]:
         from pathmlm.evaluation.harness import HarnessModel
         from pathmlm.evaluation.report import task_values
 
-        assert self.tasks is not None
-        scoring = Scoring(scorer=self.config.evaluation.scorer, truncate=True)
-        report = self.tasks.evaluate(HarnessModel(network, scoring, spread=spread), self.config.evaluation.limit)
+        report = tasks.evaluate(HarnessModel(executor, Scoring(scorer=self.config.scorer)), self.config.limit)
         return {f"{task}/{metric}": value for task, metric, value, _ in task_values(report) if isinstance(value, float)}
 
 
-def _over_ranks(trainer: Trainer, network: Network, work: Callable[..., Any], batches: Iterable[Any]) -> Iterator[Any]:
+class Ranks(Executor):
     """Each batch is done by one rank, and every rank gets all results in order."""
-    size = trainer.world_size
-    shares: list[Any] = [[work(network, batch) for batch in islice(batches, trainer.global_rank, None, size)]] * size
-    if size > 1:
-        torch.distributed.all_gather_object(shares, shares[0])
-    return (shares[i % size][i // size] for i in range(sum(map(len, shares))))
+
+    def __init__(self, network: Network, trainer: Trainer) -> None:
+        super().__init__(network)
+        self.rank, self.size = trainer.global_rank, trainer.world_size
+
+    def map(self, work: Callable[[Network, Batch], Result], batches: Iterable[Batch]) -> Iterator[Result]:
+        shares = [[work(self.network, batch) for batch in islice(batches, self.rank, None, self.size)]] * self.size
+        if self.size > 1:
+            torch.distributed.all_gather_object(shares, shares[0])
+        return (shares[i % self.size][i // self.size] for i in range(sum(map(len, shares))))

@@ -3,6 +3,8 @@
 import os
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from lightning import Trainer
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ModelParallelStrategy
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
 
 from pathmlm.model import architectures
 from pathmlm.model.network import Network
@@ -25,18 +27,31 @@ LAUNCHER = "PATHMLM_LAUNCHER"
 class FullySharded(ModelParallelStrategy):
     """FSDP2 over all ranks."""
 
+    def __init__(self, reduce_every_micro_batch: bool) -> None:
+        super().__init__()
+        self.reduce_every_micro_batch = reduce_every_micro_batch
+
+    @contextmanager
+    def block_backward_sync(self) -> Iterator[None]:
+        """Lightning runs all of a step's micro-batches but the last in here."""
+        assert self.model is not None
+        root = next(module for module in self.model.modules() if isinstance(module, FSDPModule))
+        root.set_requires_gradient_sync(self.reduce_every_micro_batch)
+        yield
+        root.set_requires_gradient_sync(True)
+
     def setup_environment(self) -> None:
         self._data_parallel_size, self._tensor_parallel_size = self.world_size, 1
         super().setup_environment()
 
 
-def strategy_options(name: str, precision: str, on_cpu: bool) -> dict[str, Any]:
+def strategy_options(name: str, precision: str, on_cpu: bool, reduce_every_micro_batch: bool) -> dict[str, Any]:
     """The Trainer's `strategy`, with its `precision` or a plugin for it."""
     if name in ZERO:
-        strategy = Zero(int(name.split("_")[2]), name.endswith("offload"), precision, on_cpu)
+        strategy = Zero(int(name.split("_")[2]), name.endswith("offload"), precision, on_cpu, reduce_every_micro_batch)
         return {"strategy": strategy, "precision": None, "plugins": [ZeroPrecision(precision)]}  # type: ignore[arg-type]
     options: dict[str, Any] = {
-        "strategy": FullySharded() if name == "fsdp" else name,
+        "strategy": FullySharded(reduce_every_micro_batch) if name == "fsdp" else name,
         "precision": precision,
         "plugins": [],
     }
@@ -63,6 +78,7 @@ def shard(network: Network, trainer: Trainer) -> None:
         # The tied embeddings and the heads stay in the root, so a pass gathers them once however often it uses them.
         for module in [*architectures.layers(network.backbone), network]:
             fully_shard(module, mesh=mesh, reshard_after_forward=True)
+        register_fsdp_forward_method(network, "rank")
     elif splits_weights(trainer):
         network.chunks_logits = False  # ZeRO-3 gathers at each call of a module, and ranks differ in their chunks
 

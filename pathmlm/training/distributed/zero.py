@@ -6,11 +6,11 @@ Weights stay in fp32 under autocast. DeepSpeed's own bf16 and fp16 would round t
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch.plugins import DeepSpeedPrecision
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 from torch import Tensor, nn
@@ -25,14 +25,16 @@ FIRST_SCALE, GROWTH_INTERVAL = 2.0**16, 2000  # torch.amp.GradScaler's
 
 
 class ZeroPrecision(DeepSpeedPrecision):
-    def backward(self, tensor: Tensor, model: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
-        model.trainer.model.backward(tensor, scale_wrt_gas=False)  # Lightning has already divided by the accumulation
+    def backward(self, tensor: Tensor, model: LightningModule, *_: object, **__: object) -> None:  # type: ignore[override]
+        strategy = model.trainer.strategy
+        assert isinstance(strategy, Zero)
+        strategy.engine_backward(tensor)
 
 
 class Zero(DeepSpeedStrategy):
     """Lightning's strategy refuses a CPU; DeepSpeed does not."""
 
-    def __init__(self, stage: int, offload: bool, precision: str, on_cpu: bool) -> None:
+    def __init__(self, stage: int, offload: bool, precision: str, on_cpu: bool, reduce_every_micro_batch: bool) -> None:
         if on_cpu:
             os.environ["DS_ACCELERATOR"] = "cpu"
         self.deepspeed = optional_import("deepspeed", "deepspeed")
@@ -55,7 +57,31 @@ class Zero(DeepSpeedStrategy):
         if on_cpu:  # the default buckets take 2 GB each
             zero |= {"reduce_bucket_size": 2**24, "allgather_bucket_size": 2**24}
         super().__init__(config=config, logging_level=logging.ERROR)
-        self.on_cpu = on_cpu
+        self.on_cpu, self.coalesces = on_cpu, stage > 1 and not reduce_every_micro_batch  # stage 1 always does
+        self.coalescing: ExitStack | None = None
+        self.accumulating = False
+
+    @property
+    def handles_gradient_accumulation(self) -> bool:
+        """When gradients are exchanged once a step, Lightning accumulates them, and DeepSpeed sees steps of one."""
+        return not self.coalesces
+
+    @contextmanager
+    def block_backward_sync(self) -> Iterator[None]:
+        """Where Lightning accumulates, it runs all of a step's micro-batches but the last in here."""
+        if self.coalescing is None:
+            self.coalescing = ExitStack()
+            self.coalescing.enter_context(self.model.coalesce_grad_reduction())  # type: ignore[union-attr, operator]
+        self.accumulating = True
+        yield
+        self.accumulating = False
+
+    def engine_backward(self, loss: Tensor) -> None:
+        """Lightning has already divided the loss by the accumulation."""
+        self.model.backward(loss, scale_wrt_gas=False)  # type: ignore[union-attr, operator]
+        if self.coalescing and not self.accumulating:
+            self.coalescing.close()  # which exchanges the step's gradients
+            self.coalescing = None
 
     def setup_environment(self) -> None:
         DDPStrategy.setup_environment(self)
@@ -82,6 +108,8 @@ class Zero(DeepSpeedStrategy):
 
     def _format_config(self) -> None:
         self._format_batch_size_and_grad_accum_config()
+        if self.coalesces and isinstance(self.config, dict):
+            self.config["gradient_accumulation_steps"] = 1
 
 
 class ZeroShards(Shards):

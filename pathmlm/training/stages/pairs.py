@@ -1,66 +1,33 @@
-"""Pairs of paths over one example, and how likely a model finds each."""
+"""Pairs of finished paths over one example, and how likely a model finds each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from pathmlm.decoding.candidates import Candidate
 from pathmlm.decoding.orders import spacing_penalty
-from pathmlm.decoding.rollouts import NoisySearch, TwoStepSearch
-from pathmlm.decoding.search import Search
-from pathmlm.decoding.state import Start
-from pathmlm.model.batch import Batch, Ids, Tokens, pad
-from pathmlm.model.heads import Filled
+from pathmlm.decoding.trace import Candidate, Trace
+from pathmlm.model.heads import Predictions, Ranking
 from pathmlm.model.network import Network, read_gold
+from pathmlm.model.packing import lengths_of, pad
+from pathmlm.model.transfer import to_device, upload
 from pathmlm.objectives.ordering import plackett_luce, support
-from pathmlm.randomness import seed_at
-from pathmlm.training.datamodule import Draw
+from pathmlm.training.stages.rollouts import Rollout
 
 
-@dataclass
-class Pair:
-    source: Ids
+class Pair(NamedTuple):
+    rollout: Rollout
     paths: tuple[Candidate, Candidate]
     """Once ranked, the winner is first."""
     tied: bool = False
-    references: Sequence[str] = ()
-    targets: Sequence[Ids] = ()
-    """The references as tokens."""
 
 
-def searched_pairs(policy: Network, draws: Sequence[Draw], steps: int, noise: float) -> list[Pair]:
-    """Two noisy runs of the real search, from a blank of the target's length."""
-    starts = [(draw, policy.layout.blank(len(draw.example.target)), side) for side in (0, 1) for draw in draws]
-    found = _run(NoisySearch(policy, steps, noise), starts)
-    return [Pair(draw.example.source, (found[i], found[len(draws) + i])) for i, draw in enumerate(draws)]
-
-
-def published_pairs(reference: Network, draws: Sequence[Draw], by_confidence: bool) -> list[Pair]:
-    """Two two-step paths over the masked example: random ones, or the most and the least confident."""
-    mask = reference.layout.mask_id
-    starts = [
-        (
-            draw,
-            tuple(mask if chosen else t for t, chosen in zip(draw.example.target, draw.masked.chosen, strict=True)),
-            0,
-        )
-        for draw in draws
-    ]
-    first = TwoStepSearch(reference, lambda state: state.logp if by_confidence else state.uniforms("first"))
-    second = TwoStepSearch(reference, lambda state: -state.logp if by_confidence else state.uniforms("second"))
-    sides = zip(draws, _run(first, starts), _run(second, starts), strict=True)
-    return [Pair(draw.example.source, (one, other)) for draw, one, other in sides]
-
-
-@torch.no_grad()
-def _run(search: Search, starts: Sequence[tuple[Draw, Ids, int]]) -> list[Candidate]:
-    batch = Batch.of([draw.example.source for draw, _, _ in starts], [t for _, t, _ in starts], search.network.device)
-    owned = zip(batch.owner.tolist(), starts, strict=True)
-    begun = [Start(owner, target, seed_at(draw.seed, side)) for owner, (draw, target, side) in owned]
-    return [paths.finished[0] for paths in search.run(batch.source, search.network(batch.source).cache, begun)]
+def pairs_of(rollouts: Sequence[Rollout], trace: Trace) -> list[Pair]:
+    """Waits for the trace."""
+    paths = [start.finished[0] for start in trace.paths()]
+    return [Pair(rollout, (paths[2 * i], paths[2 * i + 1])) for i, rollout in enumerate(rollouts)]
 
 
 def token_likelihood(network: Network, pairs: Sequence[Pair], along_path: bool) -> Tensor:
@@ -68,62 +35,66 @@ def token_likelihood(network: Network, pairs: Sequence[Pair], along_path: bool) 
 
     Along the path, a token is scored in the state in which it was last predicted; otherwise in the first state.
     """
-    owners, sources, inputs, golds, wheres = [], [], [], [], []
-    for index, (source, path) in enumerate((pair.source, path) for pair in pairs for path in pair.paths):
-        waiting = path.steps[0].fresh
-        for step in reversed(path.steps if along_path else path.steps[:1]):
-            where, waiting = step.fresh & waiting, waiting & ~step.fresh
-            if where.any():
-                owners.append(index)
-                sources.append(source)
-                inputs.append(step.tokens.masked_fill(step.fresh, network.layout.mask_id).tolist())
-                golds.append(path.steps[-1].tokens)
-                wheres.append(where)
-    read = network(Batch.of(sources, inputs, network.device), _padded(wheres), read_gold(_padded(golds))).read
-    return _per_position(read["logp"].sum(-1), owners, pairs)
+    paths, inputs, reads = [], [], []
+    for index, path in enumerate(_paths(pairs)):
+        waiting = path.steps.masked[0]
+        for step in range(path.last if along_path else 0, -1, -1):
+            masked = path.steps.masked[step]
+            read, waiting = masked & waiting, waiting & ~masked
+            if read.any():
+                paths.append(index)
+                inputs.append(np.where(masked, network.layout.mask_id, path.steps.tokens[step]).tolist())
+                reads.append(read)
+    sources, owners = network.sources([pairs[index // 2].rollout.source for index in paths])
+    gold, read, device = pad([pairs[i // 2].paths[i % 2].tokens for i in paths]), pad(reads, bool), network.device
+    batch = sources.pack(owners, lengths_of(inputs), gold.shape[1]).with_targets(torch.from_numpy(pad(inputs)))
+    batch = to_device(batch.reading(torch.from_numpy(read), int(read.sum())), device)
+    return _per_position(network(batch, read_gold(upload(gold, device))).values["logp"].sum(-1), paths, pairs)
 
 
 class Decisions:
     """Every point at which a path of these pairs chose what to keep, one row each."""
 
-    def __init__(self, pairs: Sequence[Pair]) -> None:
-        self.pairs = pairs
-        paths = [path for pair in pairs for path in pair.paths]
-        places = [(i, t) for i, path in enumerate(paths) for t in range(len(path.steps) - 1)]
-        self.owners = [i for i, _ in places]
-        steps = [paths[i].steps[t] for i, t in places]
-        fresh, tokens, logp, self.drawn, hidden = (_padded(field) for field in zip(*steps, strict=True))
-        lengths = torch.tensor([len(step.tokens) for step in steps], device=tokens.device)
-        self.filled = Filled(hidden, Tokens(tokens, lengths), logp, fresh)
-        self.kept = lengths - torch.stack([paths[i].steps[t + 1].fresh.sum() for i, t in places])
+    def __init__(self, pairs: Sequence[Pair], trace: Trace) -> None:
+        points = [(index, path, step) for index, path in enumerate(_paths(pairs)) for step in range(path.last)]
+        self.pairs, self.paths, self.device = pairs, [index for index, _, _ in points], trace.states[0].tokens.device
+        self.tokens = [tuple(path.steps.tokens[step].tolist()) for _, path, step in points]
+        steps, rows = upload(np.array([(step, path.rows[step]) for _, path, step in points]), self.device).unbind(1)
+        *seen, self.drawn = (
+            torch.stack([getattr(state, name) for state in trace.states[:-1]])[steps, rows]
+            for name in (*Predictions._fields, "priority")
+        )
+        self.predictions = Predictions(*seen)
+        kept = [path.length - path.steps.masked[step + 1].sum() for _, path, step in points]
+        self.kept = upload(np.array(kept), self.device)
 
     def survival(self) -> Tensor:
         """[rows, width]: whether the better path ends with this token in this place."""
-        final = _padded([self.pairs[i // 2].paths[0].steps[-1].tokens for i in self.owners])
-        return (self.filled.target.ids == final).float()
+        final = pad([self.pairs[i // 2].paths[0].tokens for i in self.paths], width=self.drawn.shape[1])
+        return (self.predictions.tokens == upload(final, self.device)).float()
 
     def support(self) -> Tensor:
         """[rows, width]: how far each pair's references bear out this token among its neighbours."""
-        target = self.filled.target
-        rows = zip(target.ids.tolist(), target.lengths.tolist(), self.owners, strict=True)
-        shares = [support(tuple(ids[:length]), self.pairs[i // 2].targets) for ids, length, i in rows]
-        return pad(shares, torch.float).to(target.ids.device)
+        rows = zip(self.tokens, self.paths, strict=True)
+        shares = [support(tokens, self.pairs[i // 2].rollout.targets) for tokens, i in rows]
+        return upload(pad(shares, np.float32, self.drawn.shape[1]), self.device)
 
-    def likelihood(self, priority: Tensor, spacing: Tensor, noise: float) -> Tensor:
-        """[pairs, 2]: the log-probability, per position, that `NoisySearch` draws each path's kept lists."""
-        real, fresh = self.filled.target.real, self.filled.fresh
+    def likelihood(self, ranking: Ranking, noise: float) -> Tensor:
+        """[pairs, 2]: the log-probability, per position, that a noisy roll-out draws each path's kept lists."""
+        real, masked = self.predictions.real, self.predictions.masked
         picks = self.drawn.masked_fill(~real, -torch.inf).argsort(descending=True)
-        caused = spacing_penalty(spacing, real.shape[1])[picks] * fresh.gather(1, picks)[:, :, None] * fresh[:, None]
-        logits = (priority[:, None] - (caused.cumsum(1) - caused)) / noise
-        return _per_position(plackett_luce(logits, picks, self.kept, real), self.owners, self.pairs)
+        penalty = spacing_penalty(ranking.spacing, torch.arange(real.shape[1], device=self.device))
+        caused = penalty[picks] * masked.gather(1, picks)[:, :, None] * masked[:, None]
+        logits = (ranking.priority[:, None] - (caused.cumsum(1) - caused)) / noise
+        return _per_position(plackett_luce(logits, picks, self.kept, real), self.paths, self.pairs)
 
 
-def _padded(rows: Sequence[Tensor]) -> Tensor:
-    return pad_sequence(list(rows), batch_first=True)
+def _paths(pairs: Sequence[Pair]) -> list[Candidate]:
+    return [path for pair in pairs for path in pair.paths]
 
 
-def _per_position(values: Tensor, owners: list[int], pairs: Sequence[Pair]) -> Tensor:
+def _per_position(values: Tensor, paths: list[int], pairs: Sequence[Pair]) -> Tensor:
     """Sum rows into the paths that own them, and divide by each path's number of generated positions."""
-    counts = values.new_tensor([len(path.free) for pair in pairs for path in pair.paths])
-    sums = torch.zeros_like(counts).index_add(0, torch.tensor(owners, device=values.device), values)
+    counts = upload(np.array([len(path.free) for path in _paths(pairs)], np.float32), values.device)
+    sums = torch.zeros_like(counts).index_add(0, upload(np.array(paths), values.device), values)
     return (sums / counts).view(-1, 2)

@@ -2,32 +2,41 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from lightning import Trainer
 from tqdm import tqdm
 
 from pathmlm.data.store import Example, Store
-from pathmlm.decoding.methods.parallel import Job, search_jobs
-from pathmlm.decoding.search import Search
+from pathmlm.decoding.methods.base import Job
+from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.similarity import Similarity
 from pathmlm.files import write_text
-from pathmlm.inference.generator import seeded
+from pathmlm.inference.batching import job_batches
 from pathmlm.model.batch import Ids
-from pathmlm.model.cpu.prepacked import prepack
 from pathmlm.model.io.folder import fingerprint
+from pathmlm.model.memory import batch_limit, naming_the_cure
 from pathmlm.model.network import Network
+from pathmlm.model.optimize import optimize
 from pathmlm.randomness import seed_at
-from pathmlm.sequences import batched
+from pathmlm.sequences import batched, batched_within
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.path_config import TeacherConfig
 
 FORMAT_VERSION = 1
 SOURCES_PER_FILE = 32
+
+
+class CacheFile(NamedTuple):
+    """It holds each source's candidates, the chosen one first."""
+
+    path: Path
+    sources: tuple[Ids, ...]
 
 
 def distil(
@@ -39,20 +48,20 @@ def distil(
     it stopped. The ranks share out the files.
     """
     folder = Path(config.cache_dir) / f"v{FORMAT_VERSION}-{fingerprint(teacher)}"
-    search = Search(_fast_copy(teacher, trainer.precision), config.decoding())
-    settings = json.dumps([trainer.precision, search.settings.order, *config.search])
+    method = Parallel(_fast_copy(teacher, trainer.precision), config.decoding())
+    settings = json.dumps([trainer.precision, method.settings.order, *config.search])
 
-    def files() -> Iterator[tuple[Path, tuple[Ids, ...]]]:
+    def files() -> Iterator[CacheFile]:
         chunks = batched(data.sources(config.sources), SOURCES_PER_FILE)
-        return ((folder / f"{seed_at(settings, *chunk):016x}.json", chunk) for chunk in chunks)
+        return (CacheFile(folder / f"{seed_at(settings, *chunk):016x}.json", chunk) for chunk in chunks)
 
     own = islice(files(), trainer.global_rank, None, trainer.world_size)
     total = math.ceil(min(data.source_count(), config.sources or math.inf) / SOURCES_PER_FILE / trainer.world_size)
-    for file, chunk in tqdm(own, "Teacher", total, disable=None if trainer.is_global_zero else True, delay=1):
-        if not file.exists():
-            with autocast(teacher.device, trainer.precision):
-                outcomes = search_jobs(search, list(seeded((Job(source, None) for source in chunk), search.settings)))
-            write_text(file, json.dumps([[c.tokens for c in (o.best, *o.candidates)] for o in outcomes]))
+    with (
+        naming_the_cure("Lower path.teacher.paths or path.teacher.lengths."),
+        autocast(teacher.device, trainer.precision),
+    ):
+        _decode(method, tqdm(own, "Teacher", total, disable=None if trainer.is_global_zero else True, delay=1))
     trainer.strategy.barrier()
 
     outputs = Store.create()
@@ -66,9 +75,28 @@ def distil(
     return outputs.finish()
 
 
+def _decode(method: Parallel, files: Iterable[CacheFile]) -> None:
+    """Write those that are missing. As many as fill the device are decoded together, in the same groups every time."""
+    device = method.network.device
+
+    def group_size(file: CacheFile) -> int:
+        return batch_limit(
+            method.cost(max(map(len, file.sources)), method.room, device).times(len(file.sources)), device
+        )
+
+    for group in batched_within((file, group_size(file)) for file in files):
+        if not all(file.path.exists() for file in group):
+            jobs = (Job(source, None) for file in group for source in file.sources)
+            outcomes = (outcome for batch in job_batches(method, jobs, device) for outcome in method.search(batch))
+            for file in group:
+                found = [[c.tokens for c in (o.best, *o.candidates)] for o in islice(outcomes, len(file.sources))]
+                if not file.path.exists():
+                    write_text(file.path, json.dumps(found))
+
+
 def _fast_copy(teacher: Network, precision: str) -> Network:
     if precision == "32-true":
-        return prepack(deepcopy(teacher))
+        return optimize(deepcopy(teacher))
     if precision == "bf16-mixed":  # cast once, where autocast would cast at every pass
         teacher = deepcopy(teacher)
         for layer in teacher.backbone.modules():

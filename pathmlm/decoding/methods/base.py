@@ -1,0 +1,57 @@
+"""What every way of writing a text has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from pathmlm.decoding.results import Generation
+from pathmlm.decoding.settings import Decoding
+from pathmlm.model.batch import Ids
+from pathmlm.model.memory import Cost, check_fit, inference_cost
+from pathmlm.model.network import Network
+
+
+class Job(NamedTuple):
+    """A source with its masked target, or None where the method finds the length."""
+
+    source: Ids
+    target: Ids | None
+    seed: int = 0
+    traced: bool = False
+    """Whether its result can be drawn."""
+
+
+class DecodingMethod(ABC):
+    """A network with settings that suit it. Making one refuses those that do not."""
+
+    def __init__(self, network: Network, settings: Decoding) -> None:
+        self.network, self.layout, self.settings = network, network.layout, settings
+
+    @property
+    def target(self) -> Ids | None:
+        """The masked target of every job, if the settings fix one."""
+        return self.layout.blank(self.settings.length) if self.settings.length else None
+
+    @property
+    def room(self) -> int:
+        """How many tokens a source must leave free."""
+        return len(self.target or ())
+
+    def prompt(self, text: str) -> str:
+        """The text as the model is given it. A space at the end would be a token, where the next word's holds one."""
+        return text if self.layout.kind == "pair" else text.rstrip(" ")
+
+    def cost(self, source: int, target: int, device: torch.device) -> Cost:
+        """Of a job with these lengths. Refuses one that cannot be made to fit the device."""
+        config, beams = self.network.backbone.config, self.settings.beams
+        cost = inference_cost(config, self.layout.attention == "prefix", source, target, beams)
+        check_fit(
+            cost, device, f"one row, with {beams} beams of {source + target} tokens,", "Lower beams, or shorten it."
+        )
+        return cost
+
+    @abstractmethod
+    def decode(self, jobs: Sequence[Job]) -> list[Generation]:
+        """One batch."""

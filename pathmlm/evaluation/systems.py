@@ -1,0 +1,57 @@
+"""Evaluating a model: on tasks, or against references. Each way gives a report in the harness's format."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from pathmlm.data.rows import Row
+from pathmlm.decoding.settings import Decoding
+from pathmlm.evaluation.metrics import generation_metrics
+from pathmlm.inference.devices import Executor
+from pathmlm.inference.generator import Generator
+from pathmlm.inference.journal import Journal
+from pathmlm.scoring.settings import Scoring
+
+if TYPE_CHECKING:  # the harness takes seconds to import
+    from lm_eval.models.huggingface import HFLM
+
+    from pathmlm.evaluation.tasks import Tasks
+
+Report = dict[str, Any]
+"""JSON, as the harness gives it. What is ours stands under `pathmlm`."""
+
+
+def masked_on_tasks(
+    executor: Executor, tasks: "Tasks", scoring: Scoring, decoding: Decoding, limit: int | None, journal: Journal
+) -> Report:
+    from pathmlm.evaluation.harness import HarnessModel
+
+    model = HarnessModel(executor, scoring, decoding, journal)
+    report = tasks.evaluate(model, limit)
+    decoded = {"decoding": asdict(model.decoding)} if "generate_until" in tasks.kinds() else {}
+    return report | {"pathmlm": {"settings": asdict(model.settings), **decoded, **model.counts()}}
+
+
+def causal_on_tasks(backend: "HFLM", tasks: "Tasks", limit: int | None, journal: Journal) -> Report:
+    from pathmlm.evaluation.harness import CausalModel
+
+    model = CausalModel(backend, journal)
+    return tasks.evaluate(model, limit) | {"pathmlm": model.counts()}
+
+
+def against_references(generator: Generator, rows: Sequence[Row], prefix: str, journal: Journal) -> Report:
+    prompts = [prefix + (row.source or "") for row in rows]
+    cut = generator.check((row.number, prompt) for row, prompt in zip(rows, prompts, strict=True))
+    outputs = journal.answers(
+        "Generating",
+        prompts,
+        lambda missing: ((r.text, r.passes) for r in generator.run(generator.sources(prompts[i] for i in missing))),
+    )
+    texts, passes = zip(*outputs, strict=True)
+    return {
+        "results": generation_metrics(texts, [row.targets for row in rows])
+        | {"passes": fmean(passes), "rows": len(rows)},
+        "pathmlm": {"settings": asdict(generator.settings), "truncated_contexts": cut.count},
+        "samples": [{"source": row.source, "text": text} for row, text in zip(rows, texts, strict=True)],
+    }

@@ -1,0 +1,72 @@
+"""Opening a model for inference, on one device or several."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from pathmlm.errors import InputError, first_line, unknown
+from pathmlm.inference.devices import Executor, process_pool
+from pathmlm.model.io.checkpoint import load_any
+from pathmlm.model.io.folder import fingerprint
+from pathmlm.model.memory import naming_the_cure
+from pathmlm.model.network import Network
+from pathmlm.model.optimize import optimize
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
+PRECISIONS = ("auto", *DTYPES)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a model runs, and in what arithmetic. Nothing is left as `auto`."""
+
+    device: torch.device
+    precision: str
+    compile: bool = False
+    devices: int = 1
+
+
+def choose_placement(device: str | torch.device, precision: str, compile: bool = False, devices: int = 1) -> Placement:
+    """Check the settings. `auto` is a GPU where there is one, and bf16 on a GPU that has it."""
+    if precision not in PRECISIONS:
+        raise InputError(unknown("precision", precision, PRECISIONS))
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() and precision != "int8" else "cpu"
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"cannot use device '{device}': {first_line(error)[:120]}. Try cpu or cuda.") from error
+    device = torch.device(device)
+    most = torch.cuda.device_count() if device.type == "cuda" else 256
+    if devices != 1 and (not 1 <= devices <= most or device.index is not None):
+        raise InputError(f"--devices takes 1 to {most} here, with a --device that has no index, such as {device.type}.")
+    return Placement(device, default_precision(device) if precision == "auto" else precision, compile, devices)
+
+
+def default_precision(device: torch.device) -> str:
+    return "bf16" if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+
+
+def open_network(model: str, placement: Placement, device: str | None = None, identified: bool = False) -> Network:
+    """Ready for inference, on the placement's device or another. If `identified`, with its `fingerprint`."""
+    network = load_any(model, DTYPES[placement.precision])
+    network.fingerprint = fingerprint(network) if identified else ""
+    if placement.compile and (not network.packed or placement.precision == "int8"):
+        raise InputError("compile needs an architecture that takes prefix attention, in fp32 or bf16. Leave it out.")
+    network.compiles = placement.compile
+    with naming_the_cure("Free its memory, or set precision to bf16."):
+        return optimize(network.to(device or placement.device), int8=placement.precision == "int8")
+
+
+@contextmanager
+def open_executor(model: str, placement: Placement, identified: bool) -> Iterator[Executor]:
+    if placement.devices == 1:
+        yield Executor(open_network(model, placement, identified=identified))
+        return
+    devices = [f"cuda:{i}" if placement.device.type == "cuda" else "cpu" for i in range(placement.devices)]
+    network = open_network(model, placement, "cpu", identified)
+    with process_pool(network, partial(open_network, model, placement), devices) as executor:
+        yield executor

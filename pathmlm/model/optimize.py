@@ -1,0 +1,42 @@
+"""Rebuilding a network for inference, with the same weights in faster layers."""
+
+import logging
+
+import torch
+from torch import nn
+
+from pathmlm.errors import InputError, first_line
+from pathmlm.model.cpu.int8 import Int8Linear
+from pathmlm.model.cpu.prepacked import PrepackedLinear
+from pathmlm.model.fused import fuse_layers
+from pathmlm.model.network import Network
+
+log = logging.getLogger(__name__)
+
+
+def optimize(network: Network, int8: bool = False) -> Network:
+    """In place, as far as it is known to work. The network can then no longer be trained, moved or saved."""
+    fuse_layers(network.backbone)
+    on_x86 = network.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    suits = on_x86 and network.packed and network.backbone.dtype == torch.float32 and not network.compiles
+    if int8 and not suits:
+        raise InputError("precision int8 needs an x86 CPU, and an architecture that takes prefix attention. Use fp32.")
+    if not suits:
+        return network
+    kind = Int8Linear if int8 else PrepackedLinear
+    try:  # the operators are private, so another build of torch may lack them or take other arguments
+        linear = next(layer for layer in network.backbone.modules() if isinstance(layer, nn.Linear))
+        kind(linear)(torch.zeros(2, linear.in_features))
+    except (AttributeError, RuntimeError, TypeError) as error:
+        if int8:
+            raise InputError(f"this build of torch cannot run int8 ({first_line(error)}). Use fp32.") from error
+        log.info("This build of torch has no prepacked linear layers. Using its usual ones, which are slower.")
+    else:
+        replace_linears(network.backbone, kind)
+    return network
+
+
+def replace_linears(module: nn.Module, kind: type[Int8Linear | PrepackedLinear]) -> None:
+    for name, layer in list(module.named_modules(remove_duplicate=False)):
+        if isinstance(layer, nn.Linear):
+            module.set_submodule(name, kind(layer))

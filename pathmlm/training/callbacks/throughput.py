@@ -1,0 +1,56 @@
+"""How well a run uses its machine, between one logged step and the next."""
+
+import sys
+import time
+import warnings
+
+import torch
+from lightning.fabric.utilities.throughput import get_available_flops
+from transformers import PreTrainedConfig
+
+from pathmlm.data.collate import MicroBatch
+from pathmlm.model.architectures import linear_flops
+
+DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+class Throughput:
+    """All but the tokens are this rank's."""
+
+    def __init__(self, config: PreTrainedConfig, device: torch.device, precision: str) -> None:
+        self.config, self.device = config, device
+        with warnings.catch_warnings(action="ignore"):  # about a GPU that Lightning's table lacks
+            self.peak_flops = get_available_flops(device, DTYPES[precision])
+        self.restart()
+
+    def restart(self) -> None:
+        self.clock, self.tokens, self.waited, self.flops = time.perf_counter(), 0, 0.0, 0
+
+    def count(self, batch: MicroBatch, ends_step: bool) -> None:
+        inputs = batch.tensors.inputs
+        assert inputs.read_cells is not None
+        self.flops += 3 * linear_flops(
+            self.config, len(inputs.ids), len(inputs.read_cells)
+        )  # backward is twice forward
+        self.waited += batch.waited
+        self.tokens += batch.totals.tokens * ends_step
+
+    def collect(self) -> dict[str, float]:
+        """To be called once the device has caught up."""
+        seconds = time.perf_counter() - self.clock
+        found = {"train/tokens_per_second": self.tokens / seconds, "data_wait": min(1.0, self.waited / seconds)}
+        if peak := self._peak_bytes():
+            found["peak_memory_gb"] = peak / 1e9
+        if self.peak_flops:
+            found["mfu"] = self.flops / seconds / self.peak_flops
+        self.restart()
+        return found
+
+    def _peak_bytes(self) -> int | None:
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        if sys.platform == "win32":
+            return None
+        from resource import RUSAGE_SELF, getrusage
+
+        return getrusage(RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

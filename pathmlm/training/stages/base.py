@@ -1,0 +1,101 @@
+"""A stage of training. This one is fine-tuning; others add to it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+
+from lightning import Trainer
+
+from pathmlm.data.collate import Collator, Masking
+from pathmlm.data.sampler import Position, Step, from_store, steps_of
+from pathmlm.data.store import Store
+from pathmlm.errors import unknown
+from pathmlm.evaluation.metrics import GENERATION_METRICS
+from pathmlm.model.layout import Kind, Layout
+from pathmlm.model.network import Network
+from pathmlm.objectives.masking import MASKINGS
+from pathmlm.training.config import TrainConfig, flatten
+from pathmlm.training.path_config import PathConfig
+from pathmlm.training.splits import Corpora, Splits, tokenize
+from pathmlm.training.stages.finetune_module import FineTuneModule
+
+
+class Stage:
+    """It brings its settings, its data and its module, so that nothing else asks which stage a run is in."""
+
+    steps_setting = ""
+    """The setting with the number of decoding steps that the stage trains for, if it has one."""
+    default_sources = 0
+    """How many validation sources are decoded, unless evaluation.sources says."""
+    needs_references = False
+
+    def __init__(self, config: TrainConfig) -> None:
+        self.config = config
+
+    def problems(self) -> Iterator[str]:
+        """What is wrong with the settings for this stage."""
+        config = self.config
+        metrics = ["masked_loss", "length_loss", "accuracy", *(GENERATION_METRICS if self.validation_sources else [])]
+        if config.checkpoint.best not in metrics and not ("/" in config.checkpoint.best and config.evaluation.tasks):
+            yield unknown("checkpoint.best", config.checkpoint.best, metrics) + " evaluation.* adds more."
+        if config.evaluation.scorer == "learned" and "order" not in self.heads("pair"):
+            yield "evaluation.scorer `learned` needs `stage: path` with an order head. Choose another scorer."
+        yield from self.own_problems()
+
+    def own_problems(self) -> Iterator[str]:
+        if self.config.path != PathConfig():
+            yield "the path.* settings apply only with `stage: path`. Set it, or leave them out."
+
+    @property
+    def validation_sources(self) -> int:
+        wanted = self.config.evaluation.sources
+        return self.default_sources if wanted is None else wanted
+
+    @property
+    def validation_steps(self) -> int | None:
+        steps = self.config.evaluation.steps or flatten(asdict(self.config)).get(self.steps_setting)
+        assert isinstance(steps, int | None)
+        return steps
+
+    def heads(self, kind: Kind) -> list[str]:
+        """The heads that it trains."""
+        return ["length"] if kind == "pair" else []
+
+    def check_start(self, corpora: Corpora, kind: Kind) -> dict[str, str]:
+        """Refuse data or a model that it cannot start from. Returns what else must not change when a run resumes."""
+        return {}
+
+    def splits(self, corpora: Corpora, layout: Layout) -> Splits:
+        return tokenize(corpora, self.config, layout)
+
+    def epoch_size(self, splits: Splits) -> int | None:
+        """The items in an epoch; None for a stream."""
+        return None if splits.stream else len(splits.train)
+
+    def notes(self, splits: Splits) -> list[str]:
+        """What a user should know about the training targets."""
+        return []
+
+    def targets(self, splits: Splits, trainer: Trainer) -> Store:
+        """The examples to train on. All ranks call this, and may share out its work."""
+        return splits.train
+
+    def steps(self, splits: Splits, targets: Store, done: int = 0, position: Position | None = None) -> Iterator[Step]:
+        """The optimiser steps after the first `done`, where a stream stands at `position`."""
+        size, together = self.config.data.global_batch_size, self.config.data.targets_per_source
+        if splits.stream:
+            items = splits.stream.items(together, position or Position())
+        else:
+            items = from_store(targets, splits.train.references, self.config.seed, together, done * size)
+        return steps_of(items, size, self.needs_references)
+
+    def collator(self, layout: Layout, micro_size: int) -> Collator:
+        return Collator(layout, self.masking, self.config.seed, micro_size)
+
+    @property
+    def masking(self) -> Masking:
+        objective = self.config.objective
+        return partial(MASKINGS[objective.name], **({"min_rate": objective.min_rate} if objective.min_rate else {}))
+
+    def module(self, network: Network, schedule_steps: int) -> FineTuneModule:
+        return FineTuneModule(network, self.config, schedule_steps)

@@ -1,0 +1,162 @@
+"""The Lightning module for fine-tuning."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import cached_property
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from pathmlm.data.collate import MicroBatch
+from pathmlm.model import architectures
+from pathmlm.model.network import Network, read_gold
+from pathmlm.objectives.losses import length_loss, masked_loss, planner_weights
+from pathmlm.randomness import seed_at
+from pathmlm.training.config import OptimizerConfig, TrainConfig
+from pathmlm.training.distributed.sharding import Shards
+from pathmlm.training.distributed.strategies import shard, shards_of, splits_weights
+from pathmlm.training.metrics import MetricSums
+
+
+def schedule(step: int, length: int, config: OptimizerConfig) -> float:
+    """The learning rate of step 0, 1, ... as a share of the peak."""
+    warmup = round(config.warmup_ratio * length)
+    if step < warmup:
+        return (step + 1) / warmup
+    progress = min(1.0, (step - warmup) / max(1, length - warmup))
+    return 1 - (1 - config.final_ratio) * progress
+
+
+class FineTuneModule(LightningModule):
+    """The masked loss, plus the length loss for pairs."""
+
+    def __init__(self, network: Network, config: TrainConfig, schedule_steps: int) -> None:
+        super().__init__()
+        self.network, self.config, self.schedule_steps, self.metrics = network, config, schedule_steps, MetricSums()
+        self.unsharded: dict[int, Network] = {}
+        """Where weights are split: a whole copy, under the step whose weights it has."""
+        self.lockstep = False
+        """Whether other ranks count on this one making the same passes with gradients as they do."""
+
+    @property
+    def decodes(self) -> bool:
+        """Whether the run makes passes other than those of its loss."""
+        return bool(self.config.evaluation.tasks or self.config.evaluation.sources)
+
+    @cached_property
+    def shards(self) -> Shards:
+        return shards_of(self.trainer)
+
+    def to_device(self, device: torch.device) -> None:
+        # transformers hands models over in eval mode, and Lightning keeps the mode.
+        self.network.to(device).train()
+
+    def configure_model(self) -> None:
+        self.network.compiles = self.config.model.compile and self.network.packed
+        if splits_weights(self.trainer) and self.decodes:
+            self.unsharded = {-1: deepcopy(self.network)}
+        self.network.train()
+        self.lockstep = self.trainer.world_size > 1
+        for layer in architectures.layers(self.network.backbone) if self.config.model.compile else []:
+            layer.forward = torch.compile(layer.forward, dynamic=True)
+        shard(self.network, self.trainer)
+
+    @contextmanager
+    def decoder(self) -> Iterator[Network]:
+        """The present weights without dropout, for any number of passes without gradients. All ranks must enter."""
+        network = self.network
+        for step, network in list(self.unsharded.items()):
+            if step != self.global_step:
+                self.unsharded = {self.global_step: network.to(self.trainer.strategy.root_device)}
+                for copy, weight in zip(network.parameters(), self.network.parameters(), strict=True):
+                    if weight.requires_grad:
+                        copy.data.copy_(self.shards.weight(weight))
+        with without_dropout(network):
+            yield network
+
+    def supervised_loss(self, batch: MicroBatch) -> Tensor:
+        """This micro-batch's part of the step's loss: the parts of all micro-batches and ranks add up to it."""
+        objective, (inputs, gold, lengths, owners, sources) = self.config.objective, batch.tensors
+        assert inputs.read is not None
+        metrics, elbo, split = self.metrics, objective.weighting == "elbo", batch.source_columns
+        predicts_length = "length" in self.network.heads
+
+        def record(name: str, total: Tensor, count: Tensor | int) -> None:
+            metrics.add(name, *((total, count) if batch.counts else (0, 0)))
+
+        output = self.network(inputs, read_gold(gold), predict_length=predicts_length and sources is None)
+        logp, top, chosen = (grid[:, split:] for grid in (output.values["logp"], output.values["top"], inputs.read))
+        if objective.planner_weight:
+            logp = logp * planner_weights(logp, chosen, objective.planner_weight)
+        masked = masked_loss(logp, chosen, lengths, elbo).sum()
+        record("masked_loss", masked, (lengths if elbo else chosen).sum())
+        record("accuracy", top.sum(), chosen.sum())
+        if split:
+            in_prefix = -output.values["logp"][:, :split].sum()
+            record("prefix_loss", in_prefix, inputs.read[:, :split].sum())
+            masked = masked + in_prefix
+        loss = masked / (batch.totals.target_tokens if elbo else batch.totals.masked)
+        if predicts_length:
+            logits = (output if sources is None else self.network(sources, predict_length=True)).length_logits
+            length = length_loss(logits[owners], lengths, objective.length_smoothing).sum()
+            record("length_loss", length, len(lengths))
+            loss = loss + objective.length_weight * length / batch.totals.examples
+        return loss
+
+    def loss(self, batch: MicroBatch) -> Tensor:
+        return self.supervised_loss(batch)
+
+    def training_step(self, batch: MicroBatch, batch_idx: int) -> Tensor:
+        accumulation = self.trainer.accumulate_grad_batches
+        torch.manual_seed(
+            seed_at("dropout", self.config.seed, self.global_step, self.global_rank, batch_idx % accumulation)
+        )
+        # Lightning averages over micro-batches and ranks, where our parts are to be added.
+        loss = self.loss(batch) * accumulation * self.trainer.world_size
+        self.metrics.add("loss", loss, 1)
+        return loss
+
+    def validation_step(self, batch: MicroBatch, batch_idx: int) -> None:
+        self.supervised_loss(batch)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        # Under fp16 a fused optimiser unscales the gradients itself, too late for clipping.
+        scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        return self.adamw(fused=self.trainer.strategy.root_device.type in ("cpu", "cuda") and not scaled)
+
+    def adamw(self, fused: bool) -> torch.optim.Optimizer:
+        config = self.config.optimizer
+        groups = []
+        for part, peak in (
+            (self.network.backbone, config.learning_rate),
+            (self.network.heads, config.head_learning_rate),
+        ):
+            for decays in (True, False):
+                if parameters := [p for p in part.parameters() if p.requires_grad and (p.ndim > 1) == decays]:
+                    groups.append({"params": parameters, "peak": peak, "weight_decay": config.weight_decay * decays})
+        return torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-6, fused=fused)
+
+    def on_train_batch_start(self, batch: MicroBatch, batch_idx: int) -> None:
+        # A function of the step alone, so there is no scheduler state to save.
+        share = schedule(self.global_step, self.schedule_steps, self.config.optimizer)
+        groups = self.trainer.optimizers[0].param_groups
+        for group in groups:
+            group["lr"] = group["peak"] * share
+        self.metrics.add("learning_rate", groups[0]["lr"], 1)
+
+    def configure_gradient_clipping(
+        self, optimizer: object, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        self.shards.before_step(self.network, gradient_clip_val)
+
+
+@contextmanager
+def without_dropout(network: Network) -> Iterator[None]:
+    training = network.training
+    try:
+        network.eval()
+        yield
+    finally:
+        network.train(training)

@@ -1,0 +1,6 @@
+"""The stages by name."""
+
+from pathmlm.training.stages.base import Stage
+from pathmlm.training.stages.path import PathStage
+
+STAGES: dict[str, type[Stage]] = {"finetune": Stage, "path": PathStage}

@@ -1,0 +1,84 @@
+"""From settings to the network that a run trains. Every mistake in them is found before anything is written."""
+
+import logging
+from dataclasses import replace
+
+import torch
+
+from pathmlm.data.store import Store
+from pathmlm.errors import InputError
+from pathmlm.model import architectures, lora
+from pathmlm.model.heads import LengthHead, OrderHead
+from pathmlm.model.io.checkpoint import Checkpoint, load_any, network_of
+from pathmlm.model.io.folder import random_network
+from pathmlm.model.layout import Attention, Kind
+from pathmlm.model.network import Network
+from pathmlm.objectives.losses import smoothed_lengths
+from pathmlm.randomness import seed_at
+from pathmlm.training.config import ModelConfig, TrainConfig
+
+log = logging.getLogger(__name__)
+
+
+def starting_network(config: TrainConfig, kind: Kind, start: Checkpoint | None) -> Network:
+    """With the layout and the options that it is trained with. `set_heads` completes it, once the data is known."""
+    model = config.model
+    torch.manual_seed(seed_at("heads", config.seed))
+    if start:
+        network = network_of(start, merge=False)
+    elif model.from_scratch is None:
+        network = load_any(model.name)
+    else:
+        network = random_network(model.name, model.from_scratch)
+        log.info("Starting from %.0fM random weights.", sum(weight.numel() for weight in network.parameters()) / 1e6)
+    _set_layout(network, kind, model)
+    if model.lora and not start:
+        lora.add_adapters(network.backbone, int(model.lora["rank"]), model.lora["alpha"])
+    _set_training_options(network, model)
+    return network
+
+
+def layout_kind(data: Kind, config: TrainConfig) -> Kind:
+    if config.objective.name != "prefix_suffix":
+        return data
+    if data == "pair":
+        raise InputError(f"`prefix_suffix` splits plain text, and {config.data.train} has sources. Use `uniform`.")
+    return "suffix"
+
+
+def _set_layout(network: Network, kind: Kind, config: ModelConfig) -> None:
+    """Give the network the layout that it will be trained in."""
+    attention: Attention = "prefix" if kind != "text" and network.packed else "full"
+    if config.attention == "prefix" and attention == "full":
+        lacks = "plain text has no source" if kind == "text" else f"{network.backbone.config.model_type} cannot take it"
+        raise InputError(f"model.attention is `prefix`, but {lacks}. Set it to `full`.")
+    if config.attention != "auto":
+        attention = config.attention
+    elif network.layout.kind == kind:
+        attention = network.layout.attention
+    network.layout = replace(network.layout, kind=kind, attention=attention)
+
+
+def set_heads(network: Network, wanted: list[str], examples: Store, config: TrainConfig) -> None:
+    """Give the network the heads that this run trains, and no others."""
+    for name in [name for name in network.heads if name not in wanted]:
+        log.warning("Leaving out the %s head of %s: this run does not train it.", name, config.model.name)
+        del network.heads[name]
+    for name in [name for name in wanted if name not in network.heads]:
+        log.info("Adding a new %s head.", name)
+        head = network.add_head(name)
+        if isinstance(head, LengthHead):
+            lengths, counts = torch.tensor(examples.facts["target"]).T
+            smoothed = smoothed_lengths(lengths, head.out_features, config.objective.length_smoothing)
+            head.start_from(counts / counts.sum() @ smoothed)
+        elif isinstance(head, OrderHead):
+            head.spacing.data.copy_(torch.tensor(config.path.spacing))
+
+
+def _set_training_options(network: Network, config: ModelConfig) -> None:
+    if config.freeze_embeddings:
+        network.backbone.get_input_embeddings().weight.requires_grad_(False)
+    if config.dropout is not None:
+        architectures.set_dropout(network.backbone, config.dropout)
+    if config.activation_checkpointing:
+        architectures.checkpoint_activations(network.backbone)

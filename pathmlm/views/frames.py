@@ -1,0 +1,59 @@
+"""The record of how a text came about, and what the pictures read from it."""
+
+from typing import NamedTuple
+
+
+class Frame(NamedTuple):
+    """A path just after one step. Each has one entry per position."""
+
+    tokens: tuple[str, ...]
+    confidence: tuple[float, ...]
+    """The probability that each token had when it was last predicted."""
+    predicted: tuple[bool, ...]
+    """Whether this step filled it."""
+
+
+class PathFrames(NamedTuple):
+    """One path, as far as it got."""
+
+    frames: tuple[Frame, ...]
+    score: float
+    finished: bool = True
+
+
+class Drawing(NamedTuple):
+    """One result: its own path first, then those that lost."""
+
+    paths: tuple[PathFrames, ...]
+    score: float
+    passes: int
+
+
+class Cell(NamedTuple):
+    """One position after one step."""
+
+    token: str
+    confidence: float
+    step: int
+    """The step that predicted it, from 1; 0 where it was given."""
+    remasked: bool
+    """Whether the next step predicts it again."""
+
+
+def cells_by_step(path: PathFrames) -> list[list[Cell]]:
+    rows: list[list[Cell]] = []
+    for step, frame in enumerate(path.frames, 1):
+        before = [cell.step for cell in rows[-1]] if rows else []
+        again = path.frames[step].predicted if step < len(path.frames) else (False,) * len(frame.predicted)
+        rows.append(
+            [
+                Cell(token, confidence, step if predicted else before[i] if before else 0, again[i])
+                for i, (token, confidence, predicted) in enumerate(zip(*frame, strict=True))
+            ]
+        )
+    return rows
+
+
+def hue(step: int, steps: int) -> int:
+    """In degrees: from blue for the first step to orange for the last."""
+    return round(225 - 200 * (step - 1) / max(1, steps - 1))

@@ -1,0 +1,78 @@
+"""A training step that logs nothing reads nothing from the device."""
+
+from contextlib import ExitStack
+
+import pytest
+import torch
+from lightning import Callback
+
+from pathmlm.cli.train import parse
+from pathmlm.training.prepare import prepare
+from pathmlm.training.stages import path_module
+from tests.counting import counted
+from tests.tiny import ROWS, write_rows
+
+QUIET = "--trainer.log_every_n_steps", 4, "--trainer.max_steps", 4, "--trainer.val_check_interval", 4
+QUIET += "--checkpoint.every_steps", 4
+
+
+class SecondStep(Callback):
+    """Counts from the start of the second step to the start of the third."""
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if index == trainer.accumulate_grad_batches:
+            self.counting = ExitStack()
+            self.counts = self.counting.enter_context(counted())
+        elif index == 2 * trainer.accumulate_grad_batches:
+            self.counting.close()
+
+
+def prepared(runs, *flags):
+    return prepare(*parse([str(word) for word in runs.command("run", *QUIET, *flags)[1:]]))
+
+
+def waits_of(runs, *flags):
+    run, step = prepared(runs, *flags), SecondStep()
+    run.trainer.callbacks.append(step)
+    run.train()
+    assert step.counts.operations > 100
+    return step.counts.waits
+
+
+@pytest.fixture(params=["pairs", "full attention", "prefix_suffix"])
+def flags(request, runs, tmp_path):
+    if request.param == "prefix_suffix":
+        rows = [{"text": row["references"][0]} for row in ROWS[:20]]
+        runs.data = runs.validation = write_rows(tmp_path / "text.jsonl", rows)
+        return "--objective.name", "prefix_suffix"
+    return ("--model.attention", "full") if request.param == "full attention" else ("--objective.planner_weight", 1)
+
+
+def test_fine_tuning_reads_nothing(runs, flags):
+    assert waits_of(runs, *flags, "--data.micro_batch_size", 4) == []
+
+
+def test_the_path_stage_reads_its_roll_outs_once_with_the_masked_pass_queued_behind_them(runs, monkeypatch):
+    flags, events = (*runs.path_stage(), "--path.likelihood", "path", "--path.reward", "chrf"), []
+    for owner, name in (
+        (path_module, "roll_out"),
+        (path_module.PathModule, "supervised_loss"),
+        (path_module, "pairs_of"),
+    ):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, name=name, real=real: events.append(name) or real(*given))
+    assert waits_of(runs, *flags) == ["numpy"]
+    assert events[:6] == ["roll_out", "supervised_loss", "pairs_of"] * 2
+
+
+def test_a_step_runs_on_the_meta_device(runs, flags):
+    """There, reading any value raises, and so does mixing in a tensor of the CPU."""
+    run, meta = prepared(runs, *flags), torch.device("meta")
+    network = run.module.network
+    (batch,) = run.stage.collator(network.layout, 8)(next(run.stage.steps(run.splits, run.splits.train)))
+    network.train().to(meta)
+    optimizer = run.module.adamw(fused=False)
+    run.module.loss(batch.to(meta)).backward()
+    assert torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).is_meta
+    optimizer.step()
+    assert all(optimizer.state[weight]["exp_avg"].is_meta for weight in network.parameters())
