@@ -66,6 +66,9 @@ class Network(nn.Module):
         """Of the weights as they were opened, where it was asked for."""
         self._banned: Tensor | None = None
         self.first_position = architectures.first_position(backbone)
+        # Else transformers would choose kernels from the hub anew at each train() and eval(), and only for a model
+        # that it loaded itself: a resumed run would compute with other kernels than an unbroken one.
+        backbone.use_kernels = False
         if self.packed:
             backbone.set_attn_implementation(IMPLEMENTATION)
 

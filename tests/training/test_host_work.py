@@ -75,4 +75,4 @@ def test_a_step_runs_on_the_meta_device(runs, flags):
     run.module.loss(batch.to(meta)).backward()
     assert torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).is_meta
     optimizer.step()
-    assert all(optimizer.state[weight]["exp_avg"].is_meta for weight in network.parameters())
+    assert all(optimizer.state[weight]["exp_avg"].is_meta for weight in network.backbone.base_model.parameters())

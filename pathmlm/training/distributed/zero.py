@@ -25,6 +25,10 @@ FIRST_SCALE, GROWTH_INTERVAL = 2.0**16, 2000  # torch.amp.GradScaler's
 
 
 class ZeroPrecision(DeepSpeedPrecision):
+    def convert_input(self, data: object) -> object:
+        """A batch has nothing to cast, and Lightning would copy it."""
+        return data
+
     def backward(self, tensor: Tensor, model: LightningModule, *_: object, **__: object) -> None:  # type: ignore[override]
         strategy = model.trainer.strategy
         assert isinstance(strategy, Zero)
