@@ -3,24 +3,48 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from pathmlm.errors import InputError, first_line
+
+
+class WriteError(InputError):
+    """A file could not be written."""
+
+
+@contextmanager
+def writing(path: Path | str, *others: type[Exception]) -> Iterator[None]:
+    """A failed write becomes a message that names the file. `others` are a library's own errors for one."""
+    failures: tuple[type[Exception], ...] = (OSError, *others)
+    try:
+        yield
+    except BrokenPipeError:  # the reader has left, as after `| head`
+        raise
+    except failures as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        cure = "Get permission to write there" if isinstance(error, PermissionError) else "Make room for it"
+        raise WriteError(f"cannot write {path}: {reason}. {cure}, and the same command continues.") from error
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`; what is written there takes the name `path` once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.partial")
-    _remove(scratch)
-    try:
-        yield scratch
-        for file in scratch.iterdir() if scratch.is_dir() else [scratch]:
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
-        scratch.replace(path)
-    finally:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         _remove(scratch)
+        try:
+            yield scratch
+            mode = 0o666 & ~_umask()
+            for file in filter(Path.is_file, scratch.rglob("*") if scratch.is_dir() else [scratch]):
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+                with suppress(PermissionError):  # some file systems have no modes
+                    file.chmod(mode)  # safetensors and SQLite choose their own
+            scratch.replace(path)
+        finally:
+            _remove(scratch)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -43,6 +67,12 @@ def whole_lines(path: Path) -> Iterator[bytes]:
                 yield line
             else:
                 file.truncate(file.tell() - len(line))
+
+
+def _umask() -> int:
+    mask = os.umask(0o077)  # it can be read only by setting it
+    os.umask(mask)
+    return mask
 
 
 def _remove(path: Path) -> None:
