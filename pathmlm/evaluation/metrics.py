@@ -4,29 +4,40 @@ BLEU and chrF are sacreBLEU's own. torchmetrics' BLEU breaks a tie between two r
 file, where sacreBLEU takes the shorter, so with many references the two differ.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 from torchmetrics.functional.text import rouge_score
 
+from pathmlm.data.languages import is_mostly_latin, suits_english_rules, words
+from pathmlm.decoding.similarity import usual_tokenizer
+from pathmlm.errors import InputError, RowCount, first_line, unknown
 from pathmlm.randomness import rng_at
+
+log = logging.getLogger(__name__)
 
 References = Sequence[Sequence[str]]
 ROUGES = ("rouge1", "rouge2", "rougeL")
 GENERATION_METRICS = ("bleu", "bleu_lowercase", "chrf", *ROUGES)
+BLEUS = {"bleu": False, "bleu_lowercase": True}
 
 
-def generation_metrics(texts: Sequence[str], references: References, errors: bool = True) -> dict[str, float]:
-    """All metrics; those ending in `_stderr` are bootstrap standard errors over rows."""
-    metrics = {}
+def generation_metrics(
+    texts: Sequence[str], references: References, errors: bool = True, tokenizer: str | None = None
+) -> dict[str, float]:
+    """All metrics; those ending in `_stderr` are bootstrap standard errors over rows. `tokenizer` is BLEU's."""
+    metrics, tokenizer = {}, bleu_tokenizer(references, tokenizer)
+    _warn_of_unsplit_rows(references, tokenizer)
     samples = partial(resamples, len(texts), 1000 if errors else 1)
-    for name, lowercase in (("bleu", False), ("bleu_lowercase", True)):
-        counts = bleu_counts(texts, references, lowercase)
-        metrics[name] = corpus_bleu(counts.sum(0))
-        metrics[f"{name}_stderr"] = float(np.std([corpus_bleu(counts[rows].sum(0)) for rows in samples()]))
+    bleu = partial(corpus_bleu, effective_order=_are_short(references))
+    for name, lowercase in BLEUS.items():
+        counts = bleu_counts(texts, references, lowercase, tokenizer)
+        metrics[name] = bleu(counts.sum(0))
+        metrics[f"{name}_stderr"] = float(np.std([bleu(counts[rows].sum(0)) for rows in samples()]))
     metrics["chrf"] = CHRF().corpus_score(texts, list(zip_longest(*references))).score
     for name in ROUGES:
         scores = rouge_scores(texts, references, name)
@@ -35,29 +46,91 @@ def generation_metrics(texts: Sequence[str], references: References, errors: boo
     return metrics if errors else {name: metrics[name] for name in GENERATION_METRICS}
 
 
+def signatures(references: References, tokenizer: str | None = None) -> dict[str, str]:
+    """How `generation_metrics` computes each metric on these references. Figures compare only where these are equal."""
+    tokenizer, streams = bleu_tokenizer(references, tokenizer), list(zip_longest(*references))
+    bleu = partial(BLEU, tokenize=tokenizer, effective_order=_are_short(references), references=streams)
+    found = {name: str(bleu(lowercase=lowercase).get_signature()) for name, lowercase in BLEUS.items()}
+    found["chrf"] = str(CHRF(references=streams).get_signature())
+    english = _english_rows(references)
+    rules = "a-z|stem:porter" if all(english) else "mixed|stem:mixed" if any(english) else "unicode|stem:no"
+    return found | {"rouge": f"words:{rules}"}
+
+
+def bleu_tokenizer(references: References, name: str | None = None) -> str:
+    """The name of a sacreBLEU tokeniser that is known to load: the given one, or the one that suits the references."""
+    if name is None:
+        return usual_tokenizer(chain.from_iterable(references))
+    if name not in BLEU.TOKENIZERS:
+        raise InputError(unknown("BLEU tokeniser", name, list(BLEU.TOKENIZERS)))
+    try:
+        BLEU(tokenize=name)
+    except (ImportError, RuntimeError, OSError) as error:
+        needs = f"pip install 'sacrebleu[{name[:2]}]'" if name.endswith("mecab") else "sentencepiece and a download"
+        raise InputError(
+            f"cannot load the BLEU tokeniser '{name}': {first_line(error)} It needs {needs}; 'char' needs nothing."
+        ) from error
+    return name
+
+
 def resamples(rows: int, count: int = 1000) -> Iterator[np.ndarray]:
     """`count` times [rows] bootstrap indices. They are always the same, so comparisons of two systems are paired."""
     rng = rng_at("bootstrap")
     return (rng.integers(rows, size=rows, dtype=np.int32) for _ in range(count))
 
 
-def bleu_counts(texts: Sequence[str], references: References, lowercase: bool = True) -> np.ndarray:
+def bleu_counts(
+    texts: Sequence[str], references: References, lowercase: bool = True, tokenizer: str | None = None
+) -> np.ndarray:
     """[rows, 10] counts that add up over rows: matched and total 1- to 4-grams, the text's and the reference length."""
-    metric = BLEU(lowercase=lowercase, effective_order=True)
+    metric = BLEU(lowercase=lowercase, effective_order=True, tokenize=tokenizer or bleu_tokenizer(references))
     scores = (metric.sentence_score(text, own) for text, own in zip(texts, references, strict=True))
     return np.array([[*score.counts, *score.totals, score.sys_len, score.ref_len] for score in scores])
 
 
-def corpus_bleu(counts: np.ndarray) -> float:
-    """BLEU from summed `bleu_counts`."""
-    values = counts.tolist()
-    return BLEU.compute_bleu(values[:4], values[4:8], values[8], values[9], smooth_method="exp").score
+def corpus_bleu(counts: np.ndarray, effective_order: bool = False) -> float:
+    """BLEU from summed `bleu_counts`. With `effective_order`, n-grams that are longer than every text do not count."""
+    *ngrams, length, reference_length = counts.tolist()
+    return BLEU.compute_bleu(ngrams[:4], ngrams[4:], length, reference_length, "exp", None, effective_order).score
 
 
 def rouge_scores(texts: Sequence[str], references: References, name: str) -> np.ndarray:
-    """[rows] F-measures, with Porter stemming, each against the row's best reference."""
-    scores = (
-        rouge_score(text, list(own), accumulate="best", use_stemmer=True, rouge_keys=name)[f"{name}_fmeasure"]
-        for text, own in zip(texts, references, strict=True)
-    )
-    return 100 * np.array([float(score) for score in scores])
+    """[rows] F-measures, each against the row's best reference.
+
+    ROUGE's own rules keep only a to z and digits, and stem them as English. Other languages get `words` instead.
+    """
+    scores = []
+    for text, own, english in zip(texts, references, _english_rows(references), strict=True):
+        rouge = partial(rouge_score, text, list(own), accumulate="best", rouge_keys=name)
+        found = rouge(use_stemmer=True) if english else rouge(normalizer=str, tokenizer=words)
+        scores.append(float(found[f"{name}_fmeasure"]))
+    return 100 * np.array(scores)
+
+
+def _english_rows(references: References) -> list[bool]:
+    """Among English rows, those in another script or with no word at all are told apart."""
+    english = suits_english_rules(chain.from_iterable(references))
+    return [english and all(map(_has_english_letters, own)) for own in references]
+
+
+def _has_english_letters(text: str) -> bool:
+    return any(character.isascii() and character.isalnum() for character in text) and is_mostly_latin([text])
+
+
+def _are_short(references: References) -> bool:
+    """Whether right outputs may have no 4-gram at all, which plain BLEU scores as 0."""
+    split = BLEU(tokenize=bleu_tokenizer(references)).tokenizer
+    return all(any(len(split(reference).split()) < 4 for reference in own) for own in references)
+
+
+def _warn_of_unsplit_rows(references: References, tokenizer: str) -> None:
+    if tokenizer not in ("13a", "intl", "none", "zh"):
+        return
+    suited = ("13a", "zh") if tokenizer == "zh" else ("13a",)
+    if unsplit := RowCount(usual_tokenizer(own) not in suited for own in references):
+        log.warning(
+            "The references of %s are in a script with no spaces, which BLEU's tokeniser '%s' does not split into "
+            "words. Trust chrF, or choose the tokeniser 'char'.",
+            unsplit,
+            tokenizer,
+        )

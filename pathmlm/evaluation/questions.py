@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
+import regex
 from torchmetrics.functional.text import squad
 
 from pathmlm.data.columns import Cells, known_names
+from pathmlm.data.languages import is_mostly_latin, spaced
 from pathmlm.data.readers.shards import read_records
 from pathmlm.errors import InputError
 
@@ -38,7 +40,7 @@ class QuestionColumns:
 
 def holds_questions(name: str, columns: QuestionColumns) -> bool:
     first = next(read_records(name, "test", known_names(columns)), None)
-    cells = first and Cells(first, columns, "questions")
+    cells = Cells(first, columns, "questions") if first else None
     asks = cells is not None and (cells.has("choices") or (cells.has("question") and cells.has("answer")))
     return asks or columns != QuestionColumns()
 
@@ -59,15 +61,20 @@ def read_questions(name: str, columns: QuestionColumns, split: str = "test") -> 
 
 def task_definition(questions: list[dict[str, Any]]) -> dict[str, Any]:
     """All of the harness's definition but the name and the data."""
+    own: dict[str, object]
     if "choices" in questions[0]:
+        metrics = "acc", "acc_norm"
         own = {"output_type": "multiple_choice", "doc_to_choice": "choices", "doc_to_target": "gold"}
-        metrics, rest = ("acc", "acc_norm"), {}
     else:
-        own, metrics = {"output_type": "generate_until", "doc_to_target": _first_answer}, ("exact_match", "f1")  # type: ignore[dict-item]
-        rest = {"process_results": _short_answer_metrics}
-        rest["generation_kwargs"] = {"until": ["\n"], "do_sample": False, "max_gen_toks": ANSWER_TOKENS}  # type: ignore[assignment]
+        metrics = "exact_match", "f1"
+        own = {
+            "output_type": "generate_until",
+            "doc_to_target": _first_answer,
+            "process_results": _short_answer_metrics,
+        }
+        own["generation_kwargs"] = {"until": ["\n"], "do_sample": False, "max_gen_toks": ANSWER_TOKENS}
     listed = [{"metric": metric, "aggregation": "mean", "higher_is_better": True} for metric in metrics]
-    return {"doc_to_text": "prompt", "metric_list": listed, **own, **rest}
+    return {"doc_to_text": "prompt", "metric_list": listed, **own}
 
 
 def _prompt(cells: Cells) -> str:
@@ -116,5 +123,9 @@ def _first_answer(question: dict[str, Any]) -> str:
 
 def _short_answer_metrics(question: dict[str, Any], texts: list[str]) -> dict[str, float]:
     """SQuAD's, against the closest accepted answer."""
-    target: Any = {"id": "", "answers": {"text": question["answers"], "answer_start": [0] * len(question["answers"])}}
-    return {name: float(value) / 100 for name, value in squad({"id": "", "prediction_text": texts[0]}, target).items()}
+    text, answers = texts[0], question["answers"]
+    if not all(is_mostly_latin([answer]) for answer in answers):
+        # SQuAD knows only ASCII's punctuation, and words only by their spaces.
+        text, *answers = (spaced(regex.sub(r"\p{P}", "", one)) for one in (text, *answers))
+    target: Any = {"id": "", "answers": {"text": answers, "answer_start": [0] * len(answers)}}
+    return {name: float(value) / 100 for name, value in squad({"id": "", "prediction_text": text}, target).items()}

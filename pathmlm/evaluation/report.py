@@ -1,6 +1,6 @@
 """Results as tables, and the record of what made them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -10,14 +10,20 @@ from rich.table import Table
 from pathmlm.model.network import Network
 
 
-def provenance(flags: Any, network: Network | None = None) -> dict[str, Any]:
+def provenance(flags: Mapping[str, object], network: Network | None = None) -> dict[str, object]:
     """What a reader needs, beside the settings, to make a result again."""
     libraries = ("pathmlm", "torch", "transformers", "lm-eval", "sacrebleu", "torchmetrics")
     facts = {name: flags[name] for name in ("model", "precision", "devices", "input", "examples", "shots", "data_dir")}
     if network:
         facts |= {"layout": network.layout.kind, "attention": network.layout.attention}
+        facts["layout_version"] = network.layout.version
     facts["device"] = str(flags["device"])
     return facts | {"versions": {name: version(name) for name in libraries}}
+
+
+def signature_lines(signatures: Mapping[str, str]) -> str:
+    """To print under `generation_table`, each whole on its line, so that it can be copied into a paper."""
+    return "\n".join(f"{name}: {signature}" for name, signature in signatures.items())
 
 
 def task_values(report: dict[str, Any]) -> Iterator[tuple[str, str, object, object]]:

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from importlib import import_module
 from numbers import Real
 
-from pathmlm.decoding.similarity import Similarity, bleu, chrf
+from pathmlm.data.languages import spaced
+from pathmlm.decoding.similarity import Similarity, bleu, chrf, usual_tokenizer
 from pathmlm.errors import InputError, first_line, unknown
 from pathmlm.evaluation.metrics import rouge_scores
 
 
 def exact_match(text: str, references: Sequence[str]) -> float:
     """The share of places at which the text has the word of its closest reference."""
+    if usual_tokenizer(references) != "13a":  # no spaces between words: each character has a place
+        text, references = spaced(text), [spaced(reference) for reference in references]
     words = text.split()
     return max(
         sum(a == b for a, b in zip(words, other, strict=False)) / max(len(words), len(other), 1)
