@@ -2,16 +2,26 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, Self, cast
+
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerBase
 
 from pathmlm.errors import InputError
 from pathmlm.model.batch import Ids
+from pathmlm.model.wordpiece import WORD, WordPieceSpacing, usually_spaced
 
 Kind = Literal["pair", "text", "suffix"]
 Attention = Literal["prefix", "full"]
+
+LAYOUT_VERSION = 2
+"""Version 1 strips targets, drops WordPiece's spacing, and lets SentencePiece read a literal `<s>` as a control token.
+A model keeps the version that it was first trained in."""
+SENTENCEPIECE_SPACE = "\u2581"
 
 
 class Continuation(NamedTuple):
@@ -31,10 +41,24 @@ class Layout:
     suffix: the same, after `prefix_suffix` training: the closing token is predicted, and only where a text ends.
     """
 
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     kind: Kind
     attention: Attention
     max_length: int
+    version: int = LAYOUT_VERSION
+    trained: bool = False
+    """Whether pathmlm has trained the model, or is about to."""
+    conversational: bool = False
+    """Whether its sources were conversations, so that a plain prompt is a user's message."""
+
+    def for_training(self, kind: Kind, attention: Attention, conversational: bool = False) -> Self:
+        """The layout that a run trains in, and stores with its model."""
+        return replace(self, kind=kind, attention=attention, trained=True, conversational=conversational)
+
+    @property
+    def exact(self) -> bool:
+        """Whether blank space is kept as written. An untouched checkpoint is given only the tokens that it knows."""
+        return self.version > 1 and (self.trained or self.kind != "text")
 
     @cached_property
     def mask_id(self) -> int:
@@ -60,33 +84,73 @@ class Layout:
 
     def fingerprint(self) -> str:
         """Changes whenever the same text would give other tokens."""
-        backend = getattr(self.tokenizer, "backend_tokenizer", None)
-        rules = json.loads(backend.to_str()) if backend else self.tokenizer.get_vocab()
+        rules = json.loads(self._backend.to_str()) if self._backend else self.tokenizer.get_vocab()
         rules |= {"truncation": None, "padding": None}  # what the last call happened to ask for
-        described = json.dumps([self.kind, self.cls_id, self.sep_id, rules], sort_keys=True)
-        return hashlib.sha256(described.encode()).hexdigest()[:16]
+        ours = [self.kind, self.version, self.exact, self.conversational, self.cls_id, self.sep_id]
+        return hashlib.sha256(json.dumps([*ours, rules], sort_keys=True).encode()).hexdigest()[:16]
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         """Token ids with no special tokens; a literal `[SEP]` in a text stays text."""
-        if not texts:
-            return []
-        encoded = self.tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)
-        return [tuple(ids) for ids in encoded["input_ids"]]
+        return self._encode(texts, self.exact)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self.detokenize(ids, skip_special_tokens=True).strip()
+    def encode_after_token(self, text: str) -> Ids:
+        """The same for a text that follows a token, such as a mask. Unless it begins with a space, it joins on."""
+        if self._wordpiece:
+            ids = self._encode([text], self.exact, WORD)[0]
+            if self.exact or not (text[:1].isalnum() and usually_spaced(WORD, text[0])):
+                return ids
+            ending = re.split(r"\W", text, maxsplit=1)[0]  # the rest of the word that the token begins
+            return self._encode([ending], True, WORD)[0] + self.encode([text[len(ending) :]])[0]
+        ids = self.encode([text])[0]
+        first = self._token(ids[0]) if ids else ""
+        if self._backend and first.startswith(SENTENCEPIECE_SPACE) and not text[0].isspace():
+            return (*(token.id for token in self._backend.model.tokenize(first[1:])), *ids[1:])
+        return ids
+
+    def decode(self, ids: Sequence[int], source: Ids = ()) -> str:
+        """A target as text: the inverse of `targets`. Where it continues a running text, give that as `source`."""
+        if self.version == 1:
+            return self.detokenize(ids, skip_special_tokens=True).strip()
+        return self.trim(self.text_after(() if self.kind == "pair" else source, ids), source)
+
+    def trim(self, text: str, source: Ids = ()) -> str:
+        """A result of `text_after` without the space that only separates it from its source."""
+        if not self.exact:
+            return text.strip()
+        starts_line = self.kind != "pair" and source and self.text_after((), source[-1:])[-1:] in ("", "\n")
+        return text if starts_line and not self._adds_space else text.removeprefix(" ")
+
+    def text_after(self, context: Sequence[int], ids: Sequence[int]) -> str:
+        """What tokens add to the text of `context`, with the space between the two. Special tokens add nothing."""
+        # Two characters decide a space, and one character has up to four tokens.
+        before, new = ([token for token in part if token not in self._special] for part in (context[-8:], ids))
+        if self._wordpiece:
+            if self.exact:  # a space may depend on the one before it, and so on
+                before = [token for token in context if token not in self._special]
+            return "".join(self._wordpiece.pieces([*before, *new], self.exact)[len(before) :])
+        before.insert(0, self.sep_id)  # SentencePiece would drop the first token's space
+        return self.detokenize([*before, *new])[len(self.detokenize(before)) :]
 
     def detokenize(self, ids: Sequence[int], skip_special_tokens: bool = False) -> str:
         """Tokens as text, with the spaces that they hold."""
-        return self.tokenizer.decode(
-            list(ids), skip_special_tokens=skip_special_tokens, clean_up_tokenization_spaces=False
-        )
+        if self.version > 1 and self._wordpiece:
+            kept = (token for token in ids if not (skip_special_tokens and token in self._special))
+            return "".join(self._wordpiece.pieces(kept, self.exact)).removeprefix(" ")
+        text = self.tokenizer.decode(list(ids), skip_special_tokens, clean_up_tokenization_spaces=False)
+        return cast(str, text)
 
     def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
         """Each token as it reads inside a text, for showing it."""
+        if self.version > 1 and self._wordpiece:
+            return tuple(self._wordpiece.pieces(ids, self.exact))
         for token in set(ids) - self._pieces.keys():
             self._pieces[token] = self.detokenize([self.sep_id, token]).removeprefix(self.detokenize([self.sep_id]))
         return tuple(self._pieces[token] for token in ids)
+
+    @property
+    def guesses_spaces(self) -> bool:
+        """Whether the tokens leave open if a space stands beside punctuation."""
+        return self._wordpiece is not None and not self.exact
 
     @cached_property
     def _pieces(self) -> dict[int, str]:
@@ -99,10 +163,17 @@ class Layout:
     def sources(self, texts: Sequence[str]) -> list[Ids]:
         return [(self.cls_id, *ids, *self._source_end) for ids in self.encode(texts)]
 
+    def prompts(self, texts: Sequence[str]) -> list[Ids]:
+        """Sources to generate from. A running text leaves its last space to the next word, whose token holds one."""
+        if self.kind != "pair":
+            texts = [text.rstrip(" ") if self.version == 1 else text.removesuffix(" ") for text in texts]
+        return self.sources(texts)
+
     def targets(self, texts: Sequence[str]) -> list[Ids]:
         """Whole targets. After a source, a leading space makes the first word the same token as in mid-sentence."""
         lead = " " if self.kind == "pair" else ""
-        return [(*ids, self.sep_id) for ids in self.encode([lead + text.strip() for text in texts])]
+        written = [lead + (text if self.exact else text.strip()) for text in texts]
+        return [(*ids, self.sep_id) for ids in self.encode(written)]
 
     def blank(self, length: int) -> Ids:
         """The target that generation starts from: `length` masks."""
@@ -111,7 +182,7 @@ class Layout:
     def continuation(self, context: str, text: str, trailing_masks: int) -> Continuation:
         """`text` after `context`, ready to be scored."""
         if self.kind == "pair":
-            target = self.targets([text])[0]
+            target = self.targets([re.sub(r"^ (?=\S)", "", text)])[0]  # as in " yes", where the space only separates
             return Continuation(self.sources([context])[0], target, len(target))
         # Tokenised together, since a word's tokens depend on the space before it. A token that straddles the
         # boundary belongs to the continuation.
@@ -137,3 +208,50 @@ class Layout:
     @property
     def _source_end(self) -> Ids:
         return (self.sep_id,) if self.kind == "pair" else ()
+
+    def _encode(self, texts: Sequence[str], exact: bool, before: str = "") -> list[Ids]:
+        if not texts:
+            return []
+        encoded = self.tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)
+        rows = []
+        for row, (text, ids) in enumerate(zip(texts, encoded["input_ids"], strict=True)):
+            if exact and self._wordpiece:
+                ids = self._wordpiece.encode(text, ids, encoded[row].offsets, before)
+            elif self.version > 1 and not self._special.isdisjoint(ids):
+                ids = self._without_control_tokens(text, ids, encoded[row].offsets if self._backend else None)
+            rows.append(tuple(ids))
+        return rows
+
+    def _without_control_tokens(self, text: str, ids: list[int], offsets: list[tuple[int, int]] | None) -> list[int]:
+        """SentencePiece finds `<s>` in its own vocabulary, whatever it is told. Such a token becomes its characters."""
+        result: list[int] = []
+        for place, token in enumerate(ids):
+            literal = self._token(token) if token in self._special else ""
+            if token == self.tokenizer.unk_token_id:  # one for a whole run of unknown characters, or of `<unk>`s
+                written = text[slice(*offsets[place])].strip() if offsets else ""
+                literal = written if literal in written else ""
+            result += cast(list[int], self.tokenizer.convert_tokens_to_ids(list(literal))) if literal else [token]
+        return result
+
+    def _token(self, index: int) -> str:
+        return cast(str, self.tokenizer.convert_ids_to_tokens(index))
+
+    @cached_property
+    def _special(self) -> frozenset[int]:
+        return frozenset(self.special_ids)
+
+    @cached_property
+    def _adds_space(self) -> bool:
+        """Whether a text's first word gets a space that was not written."""
+        return self.text_after((), self.encode([WORD])[0]) != WORD
+
+    @property
+    def _backend(self) -> Tokenizer | None:
+        return getattr(self.tokenizer, "backend_tokenizer", None)
+
+    @cached_property
+    def _wordpiece(self) -> WordPieceSpacing | None:
+        model = self._backend.model if self._backend else None
+        if not isinstance(model, models.WordPiece) or not model.continuing_subword_prefix:
+            return None
+        return WordPieceSpacing(self.tokenizer, model.continuing_subword_prefix, self.special_ids)

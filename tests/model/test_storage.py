@@ -1,4 +1,6 @@
 import json
+import os
+import resource
 import shutil
 
 import pytest
@@ -6,7 +8,9 @@ import torch
 from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForSequenceClassification, BartConfig, GPT2Config
 
 import pathmlm
-from pathmlm.model.io.folder import load_network, save_network
+from pathmlm.files import write_text
+from pathmlm.model.io.checkpoint import describe, network_of, write_checkpoint
+from pathmlm.model.io.folder import fingerprint, load_network, save_network, weights_fingerprint
 from tests.tiny import as_pair_model
 
 
@@ -67,3 +71,46 @@ def test_a_newer_format_is_refused(pair_folder, tmp_path):
     (tmp_path / "pathmlm.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(pathmlm.InputError, match=r"version 99.*Upgrade"):
         pathmlm.load(tmp_path)
+
+
+@pytest.mark.parametrize(("version", "conversational"), [(1, False), (1, True), (2, True)])
+def test_a_layout_outlasts_further_training_in_folders_and_checkpoints(pair_folder, tmp_path, version, conversational):
+    shutil.copytree(pair_folder, tmp_path / "first")
+    manifest = {"format_version": version, "layout": "pair", "attention": "prefix", "heads": ["length"]}
+    (tmp_path / "first/pathmlm.json").write_text(json.dumps(manifest))
+    network = load_network(str(tmp_path / "first"))
+    assert (fingerprint(network) == weights_fingerprint(network, "pair prefix")) == (version == 1)
+    network.layout = network.layout.for_training("text", "full", conversational)
+    save_network(network, tmp_path / "second")
+    checkpoint = {"pathmlm": describe(network, lora=None), "state_dict": network.state_dict()}
+    for layout in (load_network(str(tmp_path / "second")).layout, network_of(checkpoint).layout):
+        assert (layout.version, layout.exact, layout.conversational) == (version, version == 2, conversational)
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o002, 0o077])
+def test_every_file_gets_the_mode_of_the_umask(network, tmp_path, umask):
+    before = os.umask(umask)
+    try:
+        save_network(network, tmp_path / "model")
+    finally:
+        os.umask(before)
+    assert {file.stat().st_mode & 0o777 for file in (tmp_path / "model").iterdir()} == {0o666 & ~umask}
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        save_network,
+        lambda network, path: write_checkpoint(network.state_dict(), path),
+        lambda network, path: write_text(path, "a" * 5000),
+    ],
+)
+def test_a_failed_write_names_the_file_and_leaves_nothing(network, tmp_path, write):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        with pytest.raises(pathmlm.InputError, match=r"cannot write \S*/result: .*too large.*the same command"):
+            write(network, tmp_path / "result")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())

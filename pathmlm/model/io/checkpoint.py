@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from pathmlm.errors import InputError, check_version, first_line
-from pathmlm.files import atomic
+from pathmlm.files import WriteError, atomic, writing
 from pathmlm.model import lora
 from pathmlm.model.io.folder import blank_network, load_network, save_description
 from pathmlm.model.network import Network
@@ -33,7 +33,7 @@ class DamagedCheckpoint(InputError):
 
 def describe(network: Network, **facts: Any) -> dict[str, Any]:
     """The `pathmlm` entry."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, writing(folder):
         save_description(network, Path(folder))
         files = {file.name: file.read_bytes().decode("latin-1") for file in Path(folder).iterdir() if file.is_file()}
     return {"format_version": FORMAT_VERSION, "files": files, **facts}
@@ -43,7 +43,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     try:
         with atomic(path) as scratch, scratch.open("wb") as file:
             torch.save(checkpoint, file)
-    except (OSError, RuntimeError) as error:  # torch may hide the first behind the second
+    except (WriteError, RuntimeError) as error:  # torch may hide an OSError behind the second
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         raise InputError(
             f"cannot write {path}: {first_line(cause)}. The checkpoints before it are whole. "
@@ -101,8 +101,9 @@ def checkpoint_at(path: Path) -> dict[str, Any]:
 def network_of(checkpoint: dict[str, Any], merge: bool = True) -> Network:
     """The trained network, in eval mode. Unless `merge`, it keeps its LoRA adapters apart, to train them further."""
     with tempfile.TemporaryDirectory() as folder:
-        for name, content in checkpoint["pathmlm"]["files"].items():
-            (Path(folder) / Path(name).name).write_bytes(content.encode("latin-1"))
+        with writing(folder):
+            for name, content in checkpoint["pathmlm"]["files"].items():
+                (Path(folder) / Path(name).name).write_bytes(content.encode("latin-1"))
         network = blank_network(Path(folder))
     if adapters := checkpoint["pathmlm"]["lora"]:
         lora.add_adapters(network.backbone, **adapters)

@@ -10,16 +10,25 @@ from typing import Any, get_args
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+    PretrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.utils import cached_file, logging
 
 from pathmlm.errors import InputError, check_version, first_line, refuse, unknown
-from pathmlm.files import atomic
+from pathmlm.files import atomic, writing
 from pathmlm.model import architectures
-from pathmlm.model.layout import Kind, Layout
+from pathmlm.model.layout import LAYOUT_VERSION, Kind, Layout
 from pathmlm.model.network import Network
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = LAYOUT_VERSION
+"""The newest. A folder is written in the version of its model's layout."""
 MANIFEST = "pathmlm.json"
 HEADS = "pathmlm_heads.safetensors"
 
@@ -42,12 +51,16 @@ def weights_fingerprint(module: torch.nn.Module, seed: str = "") -> str:
 
 def fingerprint(network: Network) -> str:
     """Changes whenever the weights or the layout do."""
-    return weights_fingerprint(network, f"{network.layout.kind} {network.layout.attention}")
+    layout = network.layout
+    described = f"{layout.kind} {layout.attention}"  # all of version 1, whose checkpoints hold this fingerprint
+    if layout.version > 1:
+        described += f" {layout.version} {layout.exact} {layout.conversational}"
+    return weights_fingerprint(network, described)
 
 
 def save_network(network: Network, folder: Path, card: str | None = None) -> None:
     """Write a model folder, whole or not at all."""
-    with atomic(folder) as scratch, _quiet():
+    with atomic(folder) as scratch, writing(folder, SafetensorError), _quiet():
         network.backbone.save_pretrained(scratch)
         save_description(network, scratch)
         if card:
@@ -60,13 +73,18 @@ def save_description(network: Network, folder: Path) -> None:
     """Write all of a model folder except the weights."""
     layout = network.layout
     network.backbone.config.save_pretrained(folder)
-    layout.tokenizer.save_pretrained(folder)
+    try:
+        layout.tokenizer.save_pretrained(folder)
+    except Exception as error:  # the tokenizers library has no narrower class for a failed write
+        raise OSError(first_line(error)) from error
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": layout.version,
         "layout": layout.kind,
         "attention": layout.attention,
         "heads": list(network.heads),
     }
+    if layout.conversational:
+        manifest["conversational"] = True
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
@@ -93,11 +111,21 @@ def random_network(name: str, changes: dict[str, Any]) -> Network:
     return _checked(network, name)
 
 
-def _network(name: str, backbone: Any, tokenizer: Any) -> Network:
+def _network(name: str, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Network:
     """The network that the manifest describes. Its heads are yet to be loaded."""
-    manifest = _read_manifest(name)
     limit = architectures.max_length(backbone, tokenizer)
-    network = Network(backbone, Layout(tokenizer, manifest["layout"], manifest["attention"], limit))
+    if (manifest := _read_manifest(name)) is None:
+        return Network(backbone, Layout(tokenizer, "text", "full", limit))
+    layout = Layout(
+        tokenizer,
+        manifest["layout"],
+        manifest["attention"],
+        limit,
+        version=manifest["format_version"],
+        trained=True,
+        conversational=manifest.get("conversational", False),
+    )
+    network = Network(backbone, layout)
     for head in manifest["heads"]:
         network.add_head(head)
     return network
@@ -127,7 +155,7 @@ def _checked(network: Network, name: str) -> Network:
     return network
 
 
-def _masked_lm_config(name: str) -> Any:
+def _masked_lm_config(name: str) -> PretrainedConfig:
     config = AutoConfig.from_pretrained(name)
     decoder = getattr(config, "is_decoder", False) or getattr(config, "is_encoder_decoder", False)
     if decoder or type(config) not in MODEL_FOR_MASKED_LM_MAPPING:
@@ -138,7 +166,7 @@ def _masked_lm_config(name: str) -> Any:
     return config
 
 
-def _load_masked_lm(name: str, dtype: torch.dtype) -> Any:
+def _load_masked_lm(name: str, dtype: torch.dtype) -> PreTrainedModel:
     _masked_lm_config(name)
     backbone, report = AutoModelForMaskedLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):
@@ -150,12 +178,12 @@ def _load_masked_lm(name: str, dtype: torch.dtype) -> Any:
     return backbone
 
 
-def _read_manifest(name: str) -> dict[str, Any]:
+def _read_manifest(name: str) -> dict[str, Any] | None:
     path = cached_file(name, MANIFEST, _raise_exceptions_for_missing_entries=False)
     if path is None:
         if (Path(name) / HEADS).exists():
             raise InputError(f"'{name}' has {HEADS} but no {MANIFEST}. Copy the whole model folder.")
-        return {"layout": "text", "attention": "full", "heads": []}
+        return None
     manifest = json.loads(Path(path).read_text(encoding="utf-8"))
     check_version(path, manifest.get("format_version"), FORMAT_VERSION)
     if manifest["layout"] not in get_args(Kind) or manifest["attention"] not in ("prefix", "full"):
