@@ -10,16 +10,17 @@ from pathlib import Path
 from filelock import FileLock
 from tqdm import tqdm
 
+from pathmlm.data.conversations import Message
 from pathmlm.data.rows import Corpus, Row, held_out_keys, without_empty
 from pathmlm.data.store import Store
-from pathmlm.data.tokenizing import Tokenizing
+from pathmlm.data.tokenizing import ExampleStore, Tokenizing
 from pathmlm.errors import InputError, RowCount
-from pathmlm.files import atomic
+from pathmlm.files import atomic, writing
 from pathmlm.randomness import seed_at
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def cached(corpus: Corpus, content: str, how: Tokenizing, holdout: int, folder: Path) -> tuple[Store, list[Row]]:
@@ -28,14 +29,19 @@ def cached(corpus: Corpus, content: str, how: Tokenizing, holdout: int, folder: 
     path = folder / f"v{FORMAT_VERSION}-{seed_at(json.dumps(settings), how.layout.fingerprint()):016x}.sqlite"
     try:
         if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):  # the other ranks wait here
+            with writing(path):
+                folder.mkdir(parents=True, exist_ok=True)
+                lock = FileLock(path.with_suffix(".lock")).acquire()  # the other ranks wait here
+            with lock:
                 if not path.exists():
                     _write(corpus, how, holdout, path)
-        store = Store.open(path)
+        store = ExampleStore.open(path)
     except sqlite3.Error as error:
         raise InputError(f"cannot use the cache {path}: {error}. Delete it, or set data.cache_dir.") from error
-    return store, [Row(number, source, tuple(targets)) for number, source, targets in store.facts["held_out"]]
+    return store, [
+        Row(number, source, tuple(targets), tuple(references), tuple(Message(*message) for message in messages))
+        for number, source, targets, references, messages in store.facts["held_out"]
+    ]
 
 
 def _write(corpus: Corpus, how: Tokenizing, holdout: int, path: Path) -> None:
@@ -49,7 +55,7 @@ def _write(corpus: Corpus, how: Tokenizing, holdout: int, path: Path) -> None:
             else:
                 yield row
 
-    with atomic(path) as scratch:
+    with atomic(path) as scratch, writing(path, sqlite3.OperationalError):
         store = how.store(training_rows(), corpus.name, scratch)
         store.facts["held_out"] = [astuple(row) for row in held]
         store.finish().connection.close()

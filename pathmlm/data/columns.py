@@ -3,24 +3,34 @@
 import json
 import logging
 import re
+import shlex
 from dataclasses import astuple, dataclass
-from functools import cache
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from pathmlm.data.readers.formats import plain
 from pathmlm.data.readers.shards import Record
+from pathmlm.data.readers.tables import plain
 from pathmlm.errors import InputError
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
 log = logging.getLogger(__name__)
+
+Roles = TypeVar("Roles", bound="DataclassInstance")
+"""A dataclass whose fields are roles, and whose values name the columns that play them."""
 
 USUAL = {
     "source": ("prompt", "input", "instruction"),
     "target": ("completion", "output", "response"),
+    "messages": ("conversations", "conversation"),
     "choices": ("options", "endings"),
     "answer": ("answers", "label", "answerkey"),
     "context": ("passage",),
 }
 """Other names that are taken for a column, where just one of them is there."""
+OFTEN_METADATA = ("source", "target")
+"""Names that also say where a row came from, or whom it is for. Beside one of their usual names, they do not win."""
 
 FIELD = re.compile(r"\{([^{}]+)\}")
 
@@ -34,25 +44,25 @@ class Columns:
     target: str = "target"
     """The column with the output text."""
     references: str = "references"
-    """The column with a list of output texts."""
+    """The column with a list of output texts to judge against. Where there is no target, they are trained on."""
     text: str = "text"
     """The column with plain text, in data that has no source column."""
     messages: str = "messages"
     """The column with a conversation: a list of objects with `role` and `content`."""
 
 
-def known_names(columns: Any) -> set[str]:
+def known_names(columns: "DataclassInstance") -> set[str]:
     """Every name that a dataclass of columns may look for."""
     named = [name for value in astuple(columns) for name in FIELD.findall(value) or [value] if name]
     return {plain(name) for given in named for name in (given, *USUAL.get(given, ()))}
 
 
 @dataclass
-class Cells:
+class Cells(Generic[Roles]):
     """One record, read by role: the name of a field of `columns`. `setting` is where the user maps those."""
 
     record: Record
-    columns: Any
+    columns: Roles
     setting: str
 
     @property
@@ -63,10 +73,30 @@ class Cells:
         name = getattr(self.columns, role)
         return bool(name) and bool(FIELD.search(name) or self._matches(name, role))
 
-    def value(self, role: str) -> Any:
+    def named(self, role: str) -> list[str]:
+        """The columns that have the role's own name, and not just a usual one."""
+        return [column for column in self.columns_of(role) if plain(column) == plain(getattr(self.columns, role))]
+
+    def columns_of(self, role: str) -> list[str]:
+        """The columns that the role is read from."""
         name = getattr(self.columns, role)
+        fields = FIELD.findall(name)
+        return [column for field in fields or [name] for column in self._matches(field, "" if fields else role)]
+
+    def ambiguous(self, role: str, found: list[str]) -> InputError:
+        """With the flag for each reading. In braces, a column's name is told from the setting's default."""
+        flags = [f"--{self.setting}.{role} {shlex.quote(f'{{{name}}}' if name == role else name)}" for name in found]
+        problem = f"{self.place} has several columns that could be the {role}: {', '.join(found)}."
+        return InputError(f"{problem} Choose with {' or '.join(flags)}.")
+
+    def value(self, role: str) -> object:
+        name = getattr(self.columns, role)
+        if only := FIELD.fullmatch(name):
+            return self._cell(only[1], role, usual=False)
         if FIELD.search(name):
-            return FIELD.sub(lambda field: self.checked(self._cell(field[1], role), role), name.replace("\\n", "\n"))
+            return FIELD.sub(
+                lambda field: self.checked(self._cell(field[1], role, usual=False), role), name.replace("\\n", "\n")
+            )
         return self._cell(name, role)
 
     def text(self, role: str) -> str:
@@ -75,14 +105,14 @@ class Cells:
     def texts(self, role: str) -> tuple[str, ...]:
         """A list. In a table, where a cell is text, it may be written as JSON."""
         value = self.value(role)
-        if isinstance(value, str) and re.match(r"""\s*\[\s*["'].*["']\s*\]\s*$""", value, re.DOTALL):
+        if isinstance(value, str) and re.match(r"""\s*\[\s*(["'].*["']\s*)?\]\s*$""", value, re.DOTALL):
             try:
                 value = json.loads(value)
             except ValueError:
                 raise InputError(f'{self.place}: write the list in \'{role}\' as JSON: ["a", "b"].') from None
         return tuple(self.checked(item, role) for item in (value if isinstance(value, list) else [value]))
 
-    def checked(self, value: Any, role: str) -> str:
+    def checked(self, value: object, role: str) -> str:
         """A null is an empty text."""
         if value is None or type(value) is int:
             return "" if value is None else str(value)
@@ -91,26 +121,29 @@ class Cells:
             raise InputError(f"{self.place}: '{getattr(self.columns, role)}' holds {shown}. Make it a string.")
         if not value.isascii() and re.search("[\ud800-\udfff]", value):
             raise InputError(f"{self.place} has half of a surrogate pair, which is no character. Remove it.")
-        return value
+        return str(value)
 
-    def _cell(self, name: str, role: str) -> Any:
-        found = self._matches(name, role)
+    def _cell(self, name: str, role: str, usual: bool = True) -> object:
+        found = self._matches(name, role if usual else "")
         if len(found) == 1:
             return self.record.cells[found[0]]
-        problem = f"has no column '{name}'; it has: {', '.join(self.record.cells) or 'none'}."
         if found:
-            problem = f"has several columns that could be the {role}: {', '.join(found)}."
-        raise InputError(f"{self.place} {problem} Name the right one with --{self.setting}.{role}.")
+            raise self.ambiguous(role, found)
+        raise InputError(
+            f"{self.place} has no column '{name}'; it has: {', '.join(self.record.cells) or 'none'}. "
+            f"Name the right one with --{self.setting}.{role}."
+        )
 
     def _matches(self, name: str, role: str) -> list[str]:
-        return [name] if name in self.record.cells else _search(tuple(self.record.cells), name, role)
+        return _search(tuple(self.record.cells), name, role)
 
 
-@cache
+@lru_cache(1024)
 def _search(header: tuple[str, ...], name: str, role: str) -> list[str]:
-    if found := [column for column in header if plain(column) == plain(name)]:
-        return found
-    found = [column for column in header if name == role and plain(column) in USUAL.get(role, ())]
-    if len(found) == 1:
-        log.info("Reading the column '%s' as the %s.", found[0], role)
-    return found
+    named = [name] if name in header else [column for column in header if plain(column) == plain(name)]
+    usual = [column for column in header if name == role and plain(column) in USUAL.get(role, ())]
+    if named:
+        return named + usual if role in OFTEN_METADATA else named
+    if len(usual) == 1 and role != "messages":
+        log.info("Reading the column '%s' as the %s.", usual[0], role)
+    return usual

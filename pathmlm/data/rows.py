@@ -5,12 +5,14 @@ import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, groupby
 
 from pathmlm.data.columns import Cells, Columns, known_names
+from pathmlm.data.conversations import Conversation
+from pathmlm.data.prompts import Source, text_of
 from pathmlm.data.readers.shards import Record, Shard, shards_of
+from pathmlm.data.roles import Input, input_of, kind_of, pairs_of
 from pathmlm.errors import InputError, RowCount
-from pathmlm.model.layout import Kind
 from pathmlm.randomness import seed_at
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,15 @@ class Row:
     """Where it stands, for messages."""
     source: str | None
     targets: tuple[str, ...]
+    references: tuple[str, ...] = ()
+    """What outputs are judged against, where that is not the targets."""
+    conversation: Conversation = ()
+    """The messages that `source` was written from, if any."""
+
+    @property
+    def asked(self) -> Source:
+        """The source, as `prompt_for` takes it."""
+        return self.conversation or self.source or ""
 
     @property
     def key(self) -> str:
@@ -39,7 +50,9 @@ class Corpus:
         self.shards: Sequence[Shard] = shards_of(name, split, streaming)
         if (first := next(self.records(), None)) is None:
             raise InputError(f"{name} has no rows.")
-        self.kind = kind_of(Cells(first, columns, setting))
+        cells = Cells(first, columns, setting)
+        self.kind = kind_of(cells)
+        self.conversational = not isinstance(input_of(cells, self.kind).source, str)
 
     def records(self) -> Iterator[Record]:
         return chain.from_iterable(shard.read(self.names) for shard in self.shards)
@@ -51,73 +64,57 @@ class Corpus:
             number = f"{record.number} of {record.shard}" if len(self.shards) > 1 else record.number
             if self.kind == "text":
                 yield Row(number, None, (cells.text("text"),))
-            elif _is_conversation(cells):
-                yield from (Row(number, source, (reply,)) for source, reply in _turns(cells) if reply is not None)
-            else:
-                listed = cells.has("references") and (cells.value("references") or not cells.has("target"))
-                source = cells.text("source")
-                yield Row(number, source, cells.texts("references") if listed else (cells.text("target"),))
+                continue
+            for source, targets, references in pairs_of(cells):
+                yield Row(number, text_of(source), targets, references, () if isinstance(source, str) else source)
+
+    def inputs(self) -> Iterator[Input]:
+        """What to generate from: each record's source or, without one, its plain text."""
+        return (input_of(Cells(record, self.columns, self.setting), self.kind) for record in self.records())
 
     def sources(self) -> Iterator[tuple[int, str]]:
-        """What to generate from: each record's number, and its source or, without one, its plain text."""
-        return ((r.number, source_of(Cells(r, self.columns, self.setting), self.kind)) for r in self.records())
+        """The same as numbered texts."""
+        return ((number, text_of(source)) for number, source, _ in self.inputs())
 
 
-def kind_of(cells: Cells) -> Kind:
-    """Any sign of pairs rules plain text out, so that a misnamed source column is an error and not another task."""
-    columns = cells.columns
-    mapped = Columns(text=columns.text) != columns
-    pairs = mapped or any(map(cells.has, ("source", "target", "references", "messages")))
-    return "text" if not columns.source or (not pairs and (cells.has("text") or columns.text != "text")) else "pair"
-
-
-def source_of(cells: Cells, kind: Kind) -> str:
-    if kind == "pair" and _is_conversation(cells):
-        return _turns(cells)[-1][0]
-    return cells.text("text" if kind == "text" else "source")
-
-
-def _is_conversation(cells: Cells) -> bool:
-    return cells.has("messages") and cells.columns.source == "source" and "source" not in cells.record.cells
-
-
-def _turns(cells: Cells) -> list[tuple[str, str | None]]:
-    """For each reply, the conversation before it as `Role: content` lines. A reply that is still to come is None."""
-    messages = cells.value("messages")
-    lines: list[str] = []
-    turns: list[tuple[str, str | None]] = []
-    if not isinstance(messages, list) or not messages:
-        raise InputError(f"{cells.place}: messages must be a list of objects with role and content.")
-    for message in messages:
-        if not isinstance(message, dict) or message.get("role") not in ("system", "user", "assistant", "tool"):
-            raise InputError(f"{cells.place}: each message needs content and a role: system, user, assistant or tool.")
-        content = cells.checked(message.get("content"), "messages")
-        if message["role"] == "assistant":
-            turns.append(("\n".join(lines), content))
-        lines.append(f"{message['role'].capitalize()}: {content}")
-    return turns if messages[-1]["role"] == "assistant" else [*turns, ("\n".join(lines), None)]
+def by_record(rows: Iterable[Row]) -> Iterator[tuple[int | str, list[Row]]]:
+    """A conversation gives a row for each reply, but messages count it as the one row that the user sees."""
+    return ((number, list(group)) for number, group in groupby(rows, lambda row: row.number))
 
 
 def without_empty(rows: Iterable[Row], empty: RowCount) -> Iterator[Row]:
     """Leave out empty sources and targets, and count the rows that had any."""
-    for row in rows:
-        targets = tuple(target for target in row.targets if target.strip())
-        usable = targets and (row.source is None or row.source.strip())
-        empty.see(row.number, not usable or targets != row.targets)
-        if usable:
-            yield replace(row, targets=targets)
+    for number, group in by_record(rows):
+        filled = (replace(row, targets=_filled(row.targets), references=_filled(row.references)) for row in group)
+        usable = [row for row in filled if row.targets and (row.source is None or row.source.strip())]
+        empty.see(number, usable != group)
+        yield from usable
+
+
+def _filled(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return texts if all(map(str.strip, texts)) else tuple(filter(str.strip, texts))
 
 
 def read_references(name: str, columns: Columns) -> list[Row]:
-    """One row per source, with all its references."""
+    """One row per source, whose targets are all the texts that its output is judged against."""
+    return _read_pairs(name, columns, judged=True)
+
+
+def read_examples(name: str, columns: Columns) -> list[tuple[Source, str]]:
+    """Each source with its first target, for few-shot prompts."""
+    return [(row.asked, row.targets[0]) for row in _read_pairs(name, columns, judged=False)]
+
+
+def _read_pairs(name: str, columns: Columns, judged: bool) -> list[Row]:
     corpus, empty = Corpus(name, columns, "columns", "test"), RowCount()
     if corpus.kind == "text":
         raise InputError(f"{name} has no column '{columns.source}'. Name the right one with --columns.source.")
-    if not (grouped := by_source(without_empty(corpus.rows(), empty))):
+    rows = (replace(row, targets=(judged and row.references) or row.targets, references=()) for row in corpus.rows())
+    if not (grouped := by_source(without_empty(rows, empty))):
         raise InputError(f"{name}: every row has an empty source or target.")
     if empty:
         log.warning("%s: leaving out empty texts in %s.", name, empty)
-    if len(grouped) < empty.total - empty.count:
+    if judged and len(grouped) < empty.total - empty.count:
         log.info("%s: its rows share %d sources; each is scored once, on all its references.", name, len(grouped))
     return grouped
 
@@ -127,7 +124,7 @@ def by_source(rows: Iterable[Row]) -> list[Row]:
     groups: dict[str | None, list[Row]] = {}
     for row in rows:
         groups.setdefault(row.source, []).append(row)
-    return [Row(g[0].number, source, tuple(t for row in g for t in row.targets)) for source, g in groups.items()]
+    return [replace(group[0], targets=tuple(t for row in group for t in row.targets)) for group in groups.values()]
 
 
 def held_out_keys(rows: Iterable[Row], count: int) -> set[str]:
@@ -150,6 +147,17 @@ def as_json_lines(rows: Sequence[Row]) -> str:
     records: list[dict[str, object]]
     if rows[0].source is None:
         records = [{"text": row.targets[0]} for row in rows]
+    elif any(row.references for row in rows):
+        records = [
+            {"source": _as_cell(row), "target": target, "references": row.references or row.targets}
+            for row in rows
+            for target in row.targets
+        ]
     else:
-        records = [{"source": row.source, "references": row.targets} for row in by_source(rows)]
+        records = [{"source": _as_cell(row), "references": row.targets} for row in by_source(rows)]
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def _as_cell(row: Row) -> object:
+    ends_with_reply = row.conversation and row.conversation[-1].role == "assistant"  # which would be read as the target
+    return row.source if ends_with_reply else [message._asdict() for message in row.conversation] or row.source

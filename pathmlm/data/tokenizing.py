@@ -1,17 +1,56 @@
 """Rows as token ids that fit the model."""
 
+import json
+import pickle
+import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from pathmlm.data.rows import Row, without_empty
+from pathmlm.data.prompts import Prompt, prompt_for
+from pathmlm.data.round_trip import RoundTrips
+from pathmlm.data.rows import Row, by_record, without_empty
 from pathmlm.data.store import Example, Store
 from pathmlm.errors import InputError, RowCount
+from pathmlm.files import writing
+from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
+from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched
 
 ROWS_AT_ONCE = 256
+
+
+class ExampleStore(Store):
+    """Each example's text is a JSON list of its references, which need not be its target."""
+
+    def references(self, source: Ids) -> list[str]:
+        return [text for listed in super().references(source) for text in json.loads(listed or "[]")]
+
+
+class Encoded(NamedTuple):
+    row: Row
+    prompt: Prompt
+    source: Ids
+    targets: list[Ids]
+
+
+class LongPrompts:
+    """The parts of conversations that are to be shortened, by their tokens. On disk, as there may be millions."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        connection.execute("CREATE TEMPORARY TABLE prompts (key INTEGER PRIMARY KEY, prompt BLOB)")
+
+    def add(self, source: Ids, prompt: Prompt) -> None:
+        self.connection.execute("REPLACE INTO prompts VALUES (?, ?)", (seed_at(source), pickle.dumps(prompt)))
+
+    def get(self, source: Ids) -> Prompt | None:
+        found = self.connection.execute("SELECT prompt FROM prompts WHERE key = ?", [seed_at(source)]).fetchone()
+        return pickle.loads(found[0]) if found else None
 
 
 @dataclass(frozen=True)
@@ -25,49 +64,72 @@ class Tokenizing:
     """Split plain texts that are too long into pieces, and pack pieces into items of up to `max_length` tokens."""
 
     def store(self, rows: Iterable[Row], name: str, path: Path | None = None) -> Store:
-        """One example per target. What was left out or cut is told in the store's `notes`."""
-        store, empty, long, longest, filled = Store.create(path), RowCount(), RowCount(), 0, self.max_length
+        """One example per target. What was left out, cut or changed is told in the store's `notes`."""
+        temporary = writing(f"the tokens of {name} to a temporary file", sqlite3.OperationalError)
+        with nullcontext() if path else temporary:
+            store = ExampleStore.create(path)
+            store.facts["notes"] = self._fill(store, rows, name)
+            store.facts |= {part: list(store.lengths(part).items()) for part in ("source", "target")}
+        return store
+
+    def _fill(self, store: Store, rows: Iterable[Row], name: str) -> list[str]:
+        prompts = LongPrompts(store.connection)
+        empty, long, longest, filled, has_turns = RowCount(), RowCount(), 0, self.max_length, False
+        sources, targets = RoundTrips(self.layout, "source"), RoundTrips(self.layout, "target")
         lengths: Counter[int] = Counter()
-        for row, examples in self._encoded(without_empty(rows, empty)):
-            if self.pack and row.source is None:
-                source, target = examples[0]
-                for piece in batched(target, self.max_length - len(source)):
-                    filled += (size := len(source) + len(piece))
-                    store.add(Example(source, piece), joins=filled <= self.max_length)
-                    filled = filled if filled <= self.max_length else size
+        for number, record in self._encoded(without_empty(rows, empty)):
+            sources.see(number, [(one.prompt.text, one.source) for one in record])
+            targets.see(number, [pair for one in record for pair in zip(one.row.targets, one.targets, strict=True)])
+            if self.pack and record[0].row.source is None:
+                for one in record:
+                    filled = self._pack(store, one, filled)
                 continue
-            length = max(len(source) + len(target) for source, target in examples)
-            long.see(row.number, length > self.max_length)
-            longest = max(longest, length)
-            for example, text in zip(examples, row.targets, strict=True):
-                lengths[len(example.target)] += 1
-                store.add(example, text, flagged=length > self.max_length)
+            sizes = [len(one.source) + max(map(len, one.targets)) for one in record]
+            long.see(number, max(sizes) > self.max_length)
+            longest = max(longest, *sizes)
+            for (row, prompt, source, encoded), size in zip(record, sizes, strict=True):
+                if size > self.max_length and prompt.text != prompt.newest:
+                    prompts.add(source, prompt)
+                    has_turns = True
+                for target, text in zip(encoded, row.targets, strict=True):
+                    lengths[len(target)] += 1
+                    references = json.dumps(row.references or [text], ensure_ascii=False)
+                    store.add(Example(source, target), references, flagged=size > self.max_length)
         notes = [f"{name}: leaving out empty texts in {empty}."] if empty else []
         if long:
             found = f"{name}: {long} are over {self.max_length} tokens; the longest has {longest}."
             if not self.truncate:
                 raise InputError(f"{found} Set --data.truncate true to cut them.")
-            notes.append(f"{found} Cutting their ends.")
+            notes.append(f"{found} {'Dropping their oldest turns first' if has_turns else 'Cutting their ends'}.")
             room = quantile(lengths, 0.99)
-            store.change_flagged(lambda example: self._cut(example, room))
-        store.facts |= {"notes": notes, "source": list(store.lengths("source").items())}
-        store.facts["target"] = list(store.lengths("target").items())
-        return store
+            store.change_flagged(lambda example: self._cut(example, room, prompts.get(example.source)))
+        return [*notes, *targets.notes(name), *sources.notes(name)]
 
-    def _encoded(self, rows: Iterable[Row]) -> Iterator[tuple[Row, list[Example]]]:
-        for chunk in batched(rows, ROWS_AT_ONCE):
-            sources = self.layout.sources([row.source or "" for row in chunk])
+    def _encoded(self, rows: Iterable[Row]) -> Iterator[tuple[int | str, list[Encoded]]]:
+        """Each record's number and rows."""
+        for records in batched(by_record(rows), ROWS_AT_ONCE):
+            chunk = [row for _, record in records for row in record]
+            prompts = [Prompt("") if row.source is None else prompt_for(self.layout, row.asked) for row in chunk]
+            sources = zip(prompts, self.layout.sources([prompt.text for prompt in prompts]), strict=True)
             targets = iter(self.layout.targets([target for row in chunk for target in row.targets]))
-            for row, source in zip(chunk, sources, strict=True):
-                yield row, [Example(source, next(targets)) for _ in row.targets]
+            for number, record in records:
+                yield number, [Encoded(row, *next(sources), [next(targets) for _ in row.targets]) for row in record]
 
-    def _cut(self, example: Example, room: int) -> Example:
+    def _pack(self, store: Store, text: Encoded, filled: int) -> int:
+        """`filled` is the number of tokens in the store's last item. Returns the new number."""
+        for piece in batched(text.targets[0], self.max_length - len(text.source)):
+            filled += (size := len(text.source) + len(piece))
+            store.add(Example(text.source, piece), joins=filled <= self.max_length)
+            filled = filled if filled <= self.max_length else size
+        return filled
+
+    def _cut(self, example: Example, room: int, prompt: Prompt | None) -> Example:
         """The source gives way first, down to half the length. A cut target has no closing token: it goes on.
 
         Sources leave the same `room` for any usual target, as in decoding. Else their length would tell the target's.
         """
-        source_length = max(self.max_length - max(room, len(example.target)), self.max_length // 2)
-        source = self.layout.shorten(example.source, source_length, keep="start")
+        limit = max(self.max_length - max(room, len(example.target)), self.max_length // 2)
+        source = prompt.tokens(self.layout, limit) if prompt else self.layout.shorten(example.source, limit, "start")
         return Example(source, example.target[: self.max_length - len(source)])
 
 

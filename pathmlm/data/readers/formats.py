@@ -1,30 +1,41 @@
 """The text formats. Each turns lines into records, with the number of the line on which each begins."""
 
-import csv
 import json
 import logging
-import re
-from collections.abc import Callable, Collection, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
+from datetime import date, time
 from functools import cache, partial
 from itertools import islice
-from typing import Any
 
-from pathmlm.data.readers.lines import MAX_ROW, Lines
+from pathmlm.data.readers.lines import Lines
+from pathmlm.data.readers.tables import HEADER_WITHIN, Names, is_header, plain, table
 from pathmlm.errors import InputError
 
 log = logging.getLogger(__name__)
 
-Numbered = Iterator[tuple[int, dict[str, Any]]]
-Names = Collection[str] | None
-"""The column names that the caller knows, as `plain` spells them. With them, JSON numbers stay text."""
+Numbered = Iterator[tuple[int, Mapping[str, object]]]
 
-HEADER_WITHIN = 20
 MAX_JSON = 2**30
 
 
-def plain(name: str) -> str:
-    """A column's name without its case and spacing."""
-    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+class Number(str):
+    """A JSON number as it is written. It serves as text, where `1.50` is not `1.5`, and `as_json` turns it back."""
+
+
+def as_json(value: object) -> object:
+    """A cell in JSON's own types. A date is ISO text, and a number that JSON lacks, such as NaN, is null."""
+    if isinstance(value, Number):
+        value = json.loads(value)
+    if isinstance(value, dict):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
 def json_lines(lines: Lines, names: Names) -> Numbered:
@@ -34,7 +45,7 @@ def json_lines(lines: Lines, names: Names) -> Numbered:
             yield lines.number, json_record(line, lines, names)
 
 
-def json_record(line: str, lines: Lines, names: Names) -> dict[str, Any]:
+def json_record(line: str, lines: Lines, names: Names) -> dict[str, object]:
     place = f"{lines.name}, row {lines.number}"
     try:
         record = _decoder(names is not None).decode(line.lstrip("\ufeff"))  # joined files have byte-order marks inside
@@ -68,44 +79,22 @@ def json_list(lines: Lines, names: Names) -> Numbered:
         yield number, _object(record, f"{lines.name}, row {number}")
 
 
-def table(usual: str, lines: Lines, names: Names) -> Numbered:
-    """CSV and its kin. The header is the row with the most known names, which also tells the delimiter."""
-    csv.field_size_limit(MAX_ROW)
-    head = list(islice(lines, HEADER_WITHIN))
-    found = [
-        ((sum(plain(cell) in (names or ()) for cell in cells), -above, len(cells)), above, delimiter)
-        for above, line in enumerate(head)
-        for delimiter in (usual, ",", ";", "\t", "|")
-        if "".join(cells := next(csv.reader([line], delimiter=delimiter), [])).strip()
-    ]
-    if not found:
-        head, found = [], [((0, 0, 0), 0, usual)]
-    _, above, delimiter = max(found, key=lambda option: option[0])
-    lines.seek([0, 0])
-    if any(line.strip(f" \r\n{delimiter}") for line in list(islice(lines, above))):
-        _note_title(lines.name, above)
-    spaced = bool(head) and f"{delimiter} " in head[above]  # as in "source, target"
-    number, reader = above + 1, csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
-    try:
-        header = next((cells for cells in reader if any(cells)), [])
-        if twice := [name for name in header if plain(name) in (names or ()) and header.count(name) > 1]:
-            raise InputError(f"{lines.name}, row {number}: two columns are named '{twice[0]}'. Rename one.")
-        lines.resume()
-        number = lines.number + 1
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error("more cells than the header has")
-            if cells == header and len(header) > 1:
-                raise InputError(f"{lines.name}, row {number} repeats the header. Remove it.")
-            if any(cell.strip() for cell in cells):
-                cells += [""] * len(header)
-                yield number, {name: re.sub("\r\n?", "\n", cell) for name, cell in zip(header, cells, strict=False)}
-            number = lines.number + 1
-    except csv.Error as error:
-        raise InputError(f"{lines.name}, row {number}: {error}. Check its quoting.") from error
-
-
 def text_lines(lines: Lines, names: Names) -> Numbered:
+    """One plain text a line, unless it is a table or JSON Lines: spreadsheets and editors save those as .txt too."""
+    head = [line for line in islice(lines, HEADER_WITHIN) if line.strip()]
+    lines.seek([0, 0])
+    if head and (is_header(head[0], names) or any(_is_tabbed_header(line, names) for line in head)):
+        _note_table(lines.name)
+        return table("\t", lines, names)
+    if head and _is_json_row(head[0], names):
+        return json_lines(lines, names)
+    if len(head) > 1 and plain(head[0]) in (names or ()):
+        raise InputError(
+            f"{lines.name} begins with '{head[0].strip()}', which could be a table's header. If it is, rename the file "
+            "to end in .tsv. If it is a text, move it to a later line."
+        )
+    if len(head) > 1 and all("\t" in line.strip() for line in head):
+        _note_tabs(lines.name)
     lines.resume()
     return ((lines.number, {"text": line.rstrip("\r\n")}) for line in lines if line.strip())
 
@@ -122,10 +111,10 @@ FORMATS: dict[str, Callable[[Lines, Names], Numbered]] = {
 
 @cache
 def _decoder(numbers_as_text: bool) -> json.JSONDecoder:
-    return json.JSONDecoder(parse_int=str, parse_float=str) if numbers_as_text else json.JSONDecoder()
+    return json.JSONDecoder(parse_int=Number, parse_float=Number) if numbers_as_text else json.JSONDecoder()
 
 
-def _object(record: object, place: str) -> dict[str, Any]:
+def _object(record: object, place: str) -> dict[str, object]:
     if not isinstance(record, dict):
         raise InputError(f'{place}: expected an object such as {{"source": "..."}}.')
     return record
@@ -137,6 +126,28 @@ def _not_json(error: Exception, place: str, cure: str) -> InputError:
     return InputError(f"{place}: not JSON ({getattr(error, 'msg', error)}). {cure}")
 
 
+def _is_tabbed_header(line: str, names: Names) -> bool:
+    """Under a title, it takes two known names to tell a header from text."""
+    return sum(plain(cell).strip('"') in (names or ()) for cell in line.split("\t")) > 1
+
+
+def _is_json_row(line: str, names: Names) -> bool:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(record, dict) and any(plain(key) in (names or ()) for key in record)
+
+
 @cache
-def _note_title(name: str, count: int) -> None:
-    log.info("%s: the header is on line %d; what stands above it is not read.", name, count + 1)
+def _note_table(name: str) -> None:
+    log.info("%s has a header. Reading it as a table.", name)
+
+
+@cache
+def _note_tabs(name: str) -> None:
+    log.warning(
+        "%s has tabs in its lines but no header that names a known column. Reading each line as one text. If it is a "
+        "table, begin it with a line such as: source, a tab, target.",
+        name,
+    )

@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from io import TextIOWrapper
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from pathmlm.errors import InputError, first_line
 
@@ -55,12 +55,16 @@ class Lines:
             self.seek(self.start)
 
 
+def open_bytes(path: Path) -> gzip.GzipFile | BufferedReader:
+    """Unpacked, if the name ends in .gz."""
+    return gzip.GzipFile(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
 @contextmanager
 def open_lines(path: Path, start: list[int] | None = None) -> Iterator[Lines]:
     """UTF-8, UTF-16 with its byte-order mark, or Windows-1252; gzipped if the name ends in .gz."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rb") as raw:
+        with open_bytes(path) as raw:
             encoding = _encoding(raw.read(SAMPLE), path)
             raw.seek(0)
             with TextIOWrapper(raw, encoding, errors="surrogateescape", newline="") as file:

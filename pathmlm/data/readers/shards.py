@@ -1,17 +1,24 @@
 """A data set's name as shards, and each shard as a stream of numbered records."""
 
 import glob
-import gzip
 import hashlib
+import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pathmlm.data.readers.formats import FORMATS, Names, Numbered
-from pathmlm.data.readers.lines import open_lines
+from pathmlm.data.readers.formats import FORMATS, Numbered
+from pathmlm.data.readers.lines import open_bytes, open_lines
+from pathmlm.data.readers.tables import Names
 from pathmlm.errors import InputError, first_line
 from pathmlm.files import shipped_folder
+
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
+
+log = logging.getLogger(__name__)
 
 ENDINGS = (*FORMATS, ".parquet")
 SHIPPED = "pathmlm:"
@@ -24,7 +31,7 @@ class Record(NamedTuple):
     shard: str
     number: int
     """Counted from 1: the line on which it begins, in a text file."""
-    cells: dict[str, Any]
+    cells: Mapping[str, object]
 
 
 class Shard:
@@ -69,10 +76,10 @@ class FileShard(Shard):
     def _parquet(self, done: int) -> Numbered:
         from pyarrow import ArrowException, parquet
 
-        number, opener = 0, gzip.open if self.path.suffix.lower() == ".gz" else open
+        number = 0
         self.position = lambda: number
         try:
-            with opener(self.path, "rb") as raw, parquet.ParquetFile(raw) as file:
+            with open_bytes(self.path) as raw, parquet.ParquetFile(raw) as file:
                 for group in range(file.num_row_groups):
                     if number + (size := file.metadata.row_group(group).num_rows) <= done:
                         number += size
@@ -87,11 +94,12 @@ class FileShard(Shard):
 class HubShard(Shard):
     """A `datasets.Dataset`, or one shard of an `IterableDataset`."""
 
-    def __init__(self, dataset: Any, name: str) -> None:
+    def __init__(self, dataset: "Dataset | IterableDataset", name: str) -> None:
         self.dataset, self.name = dataset, name
 
     def fingerprint(self, whole: bool) -> bytes:
-        return (self.dataset._fingerprint if whole else f"{self.name} {next(iter(self.dataset), None)}").encode()
+        known = getattr(self.dataset, "_fingerprint", None)  # a stream has none
+        return (known or f"{self.name} {next(iter(self.dataset), None)}").encode()
 
     def _numbered(self, names: Names, start: Any) -> Numbered:
         dataset, number = self.dataset, 0
@@ -101,15 +109,20 @@ class HubShard(Shard):
             if start:
                 dataset.load_state_dict(start[0])
                 number = start[1]
+        else:
+            self.position, number = lambda: number, start or 0
+            dataset = dataset.select(range(number, len(dataset)) if number < len(dataset) else [])
         for cells in dataset:
             yield (number := number + 1), cells
 
 
 def shards_of(name: str, split: str = "train", streaming: bool = False) -> Sequence[Shard]:
-    """A file, a folder or pattern of files, or a hub set named `owner/set[:configuration][@split]`."""
-    path = shipped_folder("data") / name.removeprefix(SHIPPED) if name.startswith(SHIPPED) else Path(name)
+    """A file, a folder or pattern of files, a `save_to_disk` folder, or `owner/set[:configuration][@split]`."""
+    path = _path(name)
+    if _is_saved_dataset(path):
+        return [_saved_dataset(path, split)]
     if path.is_dir():
-        files = sorted(file for file in path.iterdir() if _ending(file) in ENDINGS and not file.name.startswith("."))
+        files = sorted(file for file in path.iterdir() if _is_data_file(file))
         if len({_ending(file) for file in files}) != 1:
             raise InputError(f"{name} must hold data files of one kind. Give a pattern such as '{name}/*.jsonl'.")
         held = [file.name for file in files if re.match(r"(test|val|valid|validation|dev)\b", file.name)]
@@ -129,8 +142,73 @@ def read_records(name: str, split: str = "train", names: Names = None) -> Iterat
     return (record for shard in shards_of(name, split) for record in shard.read(names))
 
 
+def reads(name: str, output: Path) -> bool:
+    """Whether `output` is one of the shards of the data set `name`, or would be one once it is written."""
+    path, place = _path(name), output.parent.resolve() / output.name
+    if _is_saved_dataset(path):
+        return output.exists() and place.is_relative_to(path.resolve()) and place.suffix in (".arrow", ".json")
+    if path.is_dir():
+        files = [file for file in path.iterdir() if _is_data_file(file)]
+        joins = place.parent == path.resolve() and _is_data_file(place)
+    elif path.exists():
+        files, joins = [path], False
+    else:
+        files = list(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
+        fixed = next((at for at, part in enumerate(path.parts) if glob.has_magic(part)), len(path.parts))
+        folder = Path(*path.parts[:fixed]).resolve()
+        joins = place.is_relative_to(folder) and _matches(place.relative_to(folder).parts, path.parts[fixed:])
+    return joins or (output.exists() and any(file.exists() and output.samefile(file) for file in files))
+
+
+def refuse_as_output(output: Path, *names: str | None) -> None:
+    """Stop before writing a file that one of these data sets reads."""
+    for name in names:
+        if name and reads(name, output):
+            state = (
+                "is an input file" if output.exists() else "would become an input file when the command is run again"
+            )
+            raise InputError(f"{output} {state}, as part of {name}. Name another to write, outside the input.")
+
+
 def fingerprint_of(shards: Sequence[Shard], whole: bool = True) -> str:
     return hashlib.sha256(b"".join(shard.fingerprint(whole) for shard in shards)).hexdigest()[:16]
+
+
+def _path(name: str) -> Path:
+    return shipped_folder("data") / name.removeprefix(SHIPPED) if name.startswith(SHIPPED) else Path(name)
+
+
+def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    """As `glob` would, for a path that need not exist."""
+    if not pattern or not parts:
+        return not pattern and not parts
+    if pattern[0] == "**":
+        return len(pattern) == 1 or _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatch(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _is_data_file(path: Path) -> bool:
+    return _ending(path) in ENDINGS and not path.name.startswith(".")
+
+
+def _is_saved_dataset(path: Path) -> bool:
+    one_split = (path / "state.json").is_file() and (path / "dataset_info.json").is_file()
+    return one_split or (path / "dataset_dict.json").is_file()
+
+
+def _saved_dataset(path: Path, split: str) -> HubShard:
+    import datasets
+
+    try:
+        saved = datasets.load_from_disk(str(path))
+    except (OSError, ValueError, KeyError, IndexError) as error:
+        raise InputError(f"{path} cannot be read: {first_line(error)}. Save the data set again.") from error
+    if not isinstance(saved, datasets.DatasetDict):
+        return HubShard(saved, str(path))
+    if split not in saved:
+        raise InputError(f"{path} has no split '{split}'. Give one of: {', '.join(str(path / s) for s in saved)}.")
+    log.info("Reading the split '%s' of %s.", split, path)
+    return HubShard(saved[split], str(path / split))
 
 
 def _ending(path: Path) -> str:

@@ -1,0 +1,56 @@
+"""Counting the rows that a tokenizer cannot hold: those whose tokens read back as another text."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from pathmlm.errors import RowCount
+from pathmlm.model.batch import Ids
+from pathmlm.model.layout import Layout
+
+HOLDS_ANY_TEXT = "FacebookAI/roberta-base"
+"""Its tokens are made of bytes, and it normalises nothing."""
+SHOWN = 30
+"""Characters on either side of the first difference."""
+
+
+class RoundTrips:
+    """Checks the sources, or the targets, of a data set."""
+
+    def __init__(self, layout: Layout, part: str) -> None:
+        self.layout, self.part, self.changed, self.example = layout, part, RowCount(), ""
+
+    def see(self, number: int | str, encoded: Sequence[tuple[str, Ids]]) -> None:
+        """One row's texts, each with its tokens."""
+        lost = next(((text, ids) for text, ids in encoded if not self._holds(text, ids)), None)
+        self.changed.see(number, lost is not None)
+        if lost and not self.example:
+            self.example = f"In row {number}, {self._difference(*lost)}."
+
+    def notes(self, name: str) -> Iterator[str]:
+        if not self.changed:
+            return
+        verb = "read" if self.part == "source" else "write"
+        cure = f"{HOLDS_ANY_TEXT} can hold any text."
+        if self.layout.version == 1:
+            cure = f"This model keeps the tokens of an earlier pathmlm. A new run from {cure}"
+        yield (
+            f"{name}: the tokenizer cannot hold the {self.part} in {self.changed}, so the model will not {verb} it as "
+            f"it is written. {self.example} {cure}"
+        )
+
+    def _holds(self, text: str, ids: Ids) -> bool:
+        if self.part == "source":
+            return self.layout.text_after((), ids).strip() == text.strip()
+        if self.layout.kind == "pair":
+            return self.layout.decode(ids) == text
+        return self.layout.decode(ids, (self.layout.cls_id,)) == text
+
+    def _difference(self, text: str, ids: Ids) -> str:
+        if self.layout.tokenizer.unk_token_id in ids:  # shown, where decoding would leave it out
+            back = self.layout.detokenize(ids[self.part == "source" : -1]).strip()
+        else:
+            back = self.layout.decode(ids)
+        first = next((at for at, (ours, its) in enumerate(zip_longest(text, back)) if ours != its), 0)
+        start, stop = max(0, first - SHOWN), first + SHOWN
+        shown = ("..." * (start > 0) + one[start:stop] + "..." * (len(one) > stop) for one in (text, back))
+        return " becomes ".join(map(repr, shown))
