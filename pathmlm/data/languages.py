@@ -11,6 +11,8 @@ UNSPACED = regex.compile(rf"[{UNSPACED_SCRIPTS}]\p{{M}}*")
 WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 NOT_LATIN = regex.compile(r"[^\P{L}\p{Latin}]")
 ENGLISH = frozenset(("the", "of", "and", "is", "was", "are", "to", "with", "at", "by", "for", "from", "it", "that"))
+NAMES_PER_ENGLISH_WORD = 4
+"""German, whose nouns are capitalised and whose `was` looks English, has many more."""
 
 
 def spaced(text: str) -> str:
@@ -37,5 +39,8 @@ def is_mostly_latin(texts: Iterable[str]) -> bool:
 
 def suits_english_rules(texts: Iterable[str]) -> bool:
     """Whether the letters a to z spell them. A foreign name in English text does not count against that."""
-    found = [word for text in texts for word in words(text)]
-    return sum(not word.isascii() for word in found) <= sum(word in ENGLISH for word in found)
+    found = [word for text in texts for word in WORD.findall(spaced(text))]
+    foreign = [word for word in found if not word.isascii()]
+    names = sum(word[0].isupper() for word in foreign)
+    english = sum(word.lower() in ENGLISH for word in found)
+    return len(foreign) - names <= english and names <= NAMES_PER_ENGLISH_WORD * english
