@@ -1,11 +1,13 @@
 """The Python interface."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING
 
 import torch
 
+from pathmlm.data.conversations import is_conversation
+from pathmlm.data.prompts import Source, source_from
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.settings import Decoding, settings_from
 from pathmlm.errors import InputError
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Generation", "PathMLM", "load"]
 
+Messages = Sequence[Mapping[str, object]]
+
 
 class PathMLM:
     """A masked LM that generates, fills and scores. Get one from `load`."""
@@ -33,21 +37,26 @@ class PathMLM:
         """What stands for a token to fill, such as `<mask>` or `[MASK]`."""
         return self._network.layout.tokenizer.mask_token
 
-    def generate(self, sources: str | Iterable[str], **settings: object) -> list[Generation]:
-        """One text per source. The settings are the flags of `pathmlm generate`: steps, paths, lengths, order, ..."""
+    def generate(self, sources: str | Messages | Iterable[str | Messages], **settings: object) -> list[Generation]:
+        """One text per source, which is a string or a list of messages with `role` and `content`.
+
+        The settings are the flags of `pathmlm generate`: steps, paths, lengths, order, ...
+        """
         generator = Generator(Executor(self._network), settings_from(Decoding, settings))
-        tokens = list(generator.sources(_texts(sources)))
-        generator.check_sources(enumerate(tokens, 1))
-        return list(generator.run(tokens, traced=True))
+        encoded = list(generator.encode(_sources(sources)))
+        generator.check_encoded(enumerate(encoded, 1))
+        return list(generator.run(encoded, traced=True))
 
-    def fill(self, texts: str | Iterable[str], *, source: str = "", **settings: object) -> list[Generation]:
-        """Each text with one token in place of each mask token. `source` is what all of them follow."""
-        return infilling.fill(self._network, _texts(texts), source, settings_from(Decoding, settings))
+    def fill(
+        self, texts: str | Iterable[str], *, source: str | Messages | Iterable[str | Messages] = "", **settings: object
+    ) -> list[Generation]:
+        """Each text with one token in place of each mask token. It follows `source`: one for all, or one for each."""
+        return infilling.fill(self._network, _texts(texts), _sources(source), settings_from(Decoding, settings))
 
-    def score(self, context: str, continuations: str | Iterable[str], **settings: object) -> list[float]:
+    def score(self, context: str | Messages, continuations: str | Iterable[str], **settings: object) -> list[float]:
         """The log-score of each continuation after the context. The main setting is `scorer`."""
-        how = settings_from(Scoring, settings)
-        texts, _ = scorer.prepare(self._network.layout, [(context, text) for text in _texts(continuations)], how)
+        how, source = settings_from(Scoring, settings), source_from(context, "the context")
+        texts, _ = scorer.prepare(self._network.layout, [(source, text) for text in _texts(continuations)], how)
         return [score.logp for score in scorer.score(texts, how, Executor(self._network))]
 
     def harness(self, **settings: object) -> "LM":
@@ -69,6 +78,11 @@ def load(
     GPU through CUDA graphs.
     """
     return PathMLM(open_network(str(model), choose_placement(device, precision, compile)))
+
+
+def _sources(given: str | Iterable[object]) -> list[Source]:
+    listed: list[object] = [given] if isinstance(given, str) or is_conversation(given) else list(given)
+    return [source_from(source, f"source {number}") for number, source in enumerate(listed, 1)]
 
 
 def _texts(texts: str | Iterable[str]) -> list[str]:

@@ -15,13 +15,13 @@ from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, at_least, refuse
 from pathmlm.evaluation.baselines import causal_backend, is_causal
 from pathmlm.evaluation.questions import QuestionColumns, holds_questions
-from pathmlm.evaluation.report import generation_table, provenance, task_table
+from pathmlm.evaluation.report import generation_table, provenance, signature_lines, task_table
 from pathmlm.evaluation.systems import against_references, causal_on_tasks, masked_on_tasks
 from pathmlm.files import write_text
 from pathmlm.inference.generator import Generator
+from pathmlm.inference.inputs import few_shot_examples
 from pathmlm.inference.journal import Journal
 from pathmlm.inference.loading import open_executor
-from pathmlm.inference.prompts import few_shot_prefix
 from pathmlm.inference.resuming import identity, journal_of
 from pathmlm.scoring.settings import Scoring
 
@@ -38,6 +38,7 @@ def main(arguments: list[str]) -> None:
     )
     parser.add_argument("--data_dir", help="Read the tasks' data from DATA_DIR/task/split.jsonl, not from the hub.")
     parser.add_argument("--limit", type=int, help="Use only the first rows.")
+    parser.add_argument("--bleu_tokenizer", help="One of sacreBLEU's, such as zh. Default: chosen from the references.")
     parser.add_class_arguments(Scoring, as_group=False, skip=DECODING & SCORING)
     parser.add_class_arguments(QuestionColumns, "questions")
     parsed = parser.parse(arguments)
@@ -66,12 +67,14 @@ def main(arguments: list[str]) -> None:
         else:
             columns = settings_of(Columns, parsed.columns)
             rows = read_references(parsed.input, columns)[: parsed.limit]
-            prefix = few_shot_prefix(parsed.examples, parsed.shots, columns)
+            examples = few_shot_examples(parsed.examples, parsed.shots, columns)
             with open_executor(parsed.model, placement, identified=bool(path)) as executor:
-                network = executor.network
-                report = against_references(Generator(executor, decoding), rows, prefix, journal(network.fingerprint))
-        report["pathmlm"] = provenance(parsed, network) | report["pathmlm"]
+                network, generator = executor.network, Generator(executor, decoding, examples)
+                report = against_references(generator, rows, parsed.bleu_tokenizer, journal(network.fingerprint))
+        report["pathmlm"] = provenance(dict(parsed.items()), network) | report["pathmlm"]
         rich.print(task_table(report) if tasks else generation_table(report["results"]))
+        if not tasks:
+            print(signature_lines(report["signatures"]))
         if path:
             write_text(path, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
             journal_of(path).unlink(missing_ok=True)
@@ -82,6 +85,7 @@ def _refuse_unused(given: set[str], tasks: "Tasks | None", causal: bool) -> None
         _refuse_idle(given, SCORING - DECODING, "--tasks or a file of choices")
         return
     kinds = tasks.kinds()
+    _refuse_idle(given, {"bleu_tokenizer"}, "a file of references")
     _refuse_idle(given, DECODING - SCORING if "generate_until" not in kinds else set(), "tasks that generate")
     _refuse_idle(given, SCORING - DECODING if kinds == {"generate_until"} else set(), "tasks that score")
     if causal:

@@ -1,6 +1,5 @@
 """pathmlm generate"""
 
-import json
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -12,16 +11,18 @@ from tqdm import tqdm
 
 from pathmlm.cli.flags import inference_parser, output_path, placed, settings_of
 from pathmlm.data.columns import Columns
+from pathmlm.data.prompts import text_of
 from pathmlm.data.readers.shards import fingerprint_of
+from pathmlm.data.roles import Input
 from pathmlm.data.rows import Corpus
-from pathmlm.data.stdin import piped_sources
+from pathmlm.data.stdin import piped_inputs
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
 from pathmlm.inference.generator import Generator
+from pathmlm.inference.inputs import check_all, check_each, few_shot_examples
 from pathmlm.inference.loading import open_executor
 from pathmlm.inference.output import Output
-from pathmlm.inference.prompts import check_all, check_each, few_shot_prefix
 from pathmlm.inference.report import sections
 from pathmlm.inference.resuming import identity
 from pathmlm.views.page import page
@@ -40,7 +41,7 @@ def main(arguments: list[str]) -> None:
     if (parsed.prompt is not None) + (piped or parsed.input is not None) != 1:
         raise InputError("give either --prompt TEXT or --input FILE, or pipe lines in.")
     settings, columns = settings_of(Decoding, parsed), settings_of(Columns, parsed.columns)
-    prefix = few_shot_prefix(parsed.examples, parsed.shots, columns)
+    examples = few_shot_examples(parsed.examples, parsed.shots, columns)
     if settings.method == "gibbs" and (parsed.show or parsed.report):
         raise InputError("method `gibbs` follows no path to draw. Leave out --show and --report.")
     if piped:  # each line is answered before the next is awaited, unless a batch size is given
@@ -50,30 +51,27 @@ def main(arguments: list[str]) -> None:
     if path and report and path.resolve() == report.resolve():
         raise InputError("--output and --report name the same file. Change one.")
 
-    def numbered() -> Iterable[tuple[int, str]]:
-        return corpus.sources() if corpus else [(1, parsed.prompt)]
+    def inputs() -> Iterable[Input]:
+        return corpus.inputs() if corpus else [Input(1, parsed.prompt, {})]
 
     with ExitStack() as stack:
         placement = stack.enter_context(placed(parsed, path))
         executor = stack.enter_context(open_executor(parsed.model, placement, identified=bool(path)))
-        generator, total = Generator(executor, settings), None
-        if piped:
-            sources, echoed = tee(check_each(piped_sources(columns), generator, prefix))
-        else:
-            total = check_all(numbered(), generator, prefix)
-            sources, echoed = (text for _, text in numbered()), (text for _, text in numbered())
+        generator = Generator(executor, settings, examples)
+        total = None if piped else check_all(inputs(), generator)
+        asked, echoed = tee(check_each(piped_inputs(columns), generator)) if piped else (inputs(), inputs())
         content = corpus and path and f"{executor.network.fingerprint} {fingerprint_of(corpus.shards)}"
         resumable = identity(content, *parser.flags_and_defaults(parsed)) if content else None
         output = stack.enter_context(Output(path, resumable, parsed.overwrite))
-        first = [text for _, text in islice(numbered(), min(output.done, REPORT_ROWS))]
-        results = generator.run(generator.sources(prefix + source for source in sources), output.done, parsed.show)
+        first = [row.source for row in islice(inputs(), min(output.done, REPORT_ROWS))]
+        results = generator.run(generator.encode(row.source for row in asked), output.done, parsed.show)
         shown = tqdm(
             results, "Generating", total, initial=output.done, disable=None if path and not parsed.show else True
         )
-        for result, source in zip(shown, islice(echoed, output.done, None), strict=False):
+        for result, row in zip(shown, islice(echoed, output.done, None), strict=False):
             if parsed.show:
-                Console(stderr=True).print(steps_view(source, result._drawing))
-            output.write(json.dumps({"source": source, **asdict(result)}, ensure_ascii=False))
-            first += [source] * (len(first) < REPORT_ROWS)
+                Console(stderr=True).print(steps_view(text_of(row.source), result._drawing))
+            output.write(row.line(asdict(result)))
+            first += [row.source] * (len(first) < REPORT_ROWS)
         if report:
-            write_text(report, page(parsed.model, sections(generator, first, [prefix + source for source in first])))
+            write_text(report, page(parsed.model, sections(generator, first)))

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from pathmlm.data.conversations import Message
 from pathmlm.data.rows import Corpus, Row, held_out_keys, without_empty
 from pathmlm.data.store import Store
-from pathmlm.data.tokenizing import ExampleStore, Tokenizing
+from pathmlm.data.tokenizing import Tokenizing
 from pathmlm.errors import InputError, RowCount
 from pathmlm.files import atomic, writing
 from pathmlm.randomness import seed_at
@@ -35,7 +35,7 @@ def cached(corpus: Corpus, content: str, how: Tokenizing, holdout: int, folder: 
             with lock:
                 if not path.exists():
                     _write(corpus, how, holdout, path)
-        store = ExampleStore.open(path)
+        store = Store.open(path)
     except sqlite3.Error as error:
         raise InputError(f"cannot use the cache {path}: {error}. Delete it, or set data.cache_dir.") from error
     return store, [

@@ -72,10 +72,6 @@ class Corpus:
         """What to generate from: each record's source or, without one, its plain text."""
         return (input_of(Cells(record, self.columns, self.setting), self.kind) for record in self.records())
 
-    def sources(self) -> Iterator[tuple[int, str]]:
-        """The same as numbered texts."""
-        return ((number, text_of(source)) for number, source, _ in self.inputs())
-
 
 def by_record(rows: Iterable[Row]) -> Iterator[tuple[int | str, list[Row]]]:
     """A conversation gives a row for each reply, but messages count it as the one row that the user sees."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from io import TextIOWrapper
 
 from pathmlm.data.columns import Cells, Columns, known_names
-from pathmlm.data.prompts import text_of
 from pathmlm.data.readers.formats import json_record
 from pathmlm.data.readers.lines import Lines
 from pathmlm.data.readers.shards import Record
@@ -32,11 +31,6 @@ def piped_inputs(columns: Columns) -> Iterator[Input]:
             yield input_of(cells, kind_of(cells))
         else:
             yield Input(lines.number, line.rstrip("\r\n"), {})
-
-
-def piped_sources(columns: Columns) -> Iterator[tuple[int, str]]:
-    """The same as numbered texts."""
-    return ((number, text_of(source)) for number, source, _ in piped_inputs(columns))
 
 
 def _check_first_text(line: str, names: set[str]) -> None:

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -46,10 +46,12 @@ class Store:
         store.items, store.facts = json.loads(store.connection.execute("SELECT json FROM facts").fetchone()[0])
         return store
 
-    def add(self, example: Example, text: str = "", *, joins: bool = False, flagged: bool = False) -> None:
-        """Append an example as a new item or, if it `joins`, to the last one. `text` is its target's."""
+    def add(
+        self, example: Example, references: Sequence[str] = (), *, joins: bool = False, flagged: bool = False
+    ) -> None:
+        """Append an example as a new item or, if it `joins`, to the last one."""
         self.items += not joins
-        values = self.items - 1, *_encoded(example), text, flagged
+        values = self.items - 1, *_encoded(example), json.dumps(list(references), ensure_ascii=False), flagged
         self.connection.execute("INSERT INTO examples VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
 
     def change_flagged(self, change: Callable[[Example], Example]) -> None:
@@ -97,9 +99,9 @@ class Store:
         return (_ids(source) for (source,) in self.connection.execute(query, [-1 if limit is None else limit]))
 
     def references(self, source: Ids) -> list[str]:
-        """The texts of all the targets of a source."""
+        """What outputs for a source are judged against."""
         query = "SELECT text FROM examples WHERE key = ? ORDER BY id"
-        return [text for (text,) in self.connection.execute(query, [_key(source)])]
+        return [text for (listed,) in self.connection.execute(query, [_key(source)]) for text in json.loads(listed)]
 
     def _examples(self, condition: str, *values: int) -> Iterator[Example]:
         found = self.connection.execute(f"SELECT source, target FROM examples {condition} ORDER BY id", values)

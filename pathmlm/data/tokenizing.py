@@ -1,6 +1,5 @@
 """Rows as token ids that fit the model."""
 
-import json
 import pickle
 import sqlite3
 from collections import Counter
@@ -22,13 +21,6 @@ from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched
 
 ROWS_AT_ONCE = 256
-
-
-class ExampleStore(Store):
-    """Each example's text is a JSON list of its references, which need not be its target."""
-
-    def references(self, source: Ids) -> list[str]:
-        return [text for listed in super().references(source) for text in json.loads(listed or "[]")]
 
 
 class Encoded(NamedTuple):
@@ -67,7 +59,7 @@ class Tokenizing:
         """One example per target. What was left out, cut or changed is told in the store's `notes`."""
         temporary = writing(f"the tokens of {name} to a temporary file", sqlite3.OperationalError)
         with nullcontext() if path else temporary:
-            store = ExampleStore.create(path)
+            store = Store.create(path)
             store.facts["notes"] = self._fill(store, rows, name)
             store.facts |= {part: list(store.lengths(part).items()) for part in ("source", "target")}
         return store
@@ -93,8 +85,7 @@ class Tokenizing:
                     has_turns = True
                 for target, text in zip(encoded, row.targets, strict=True):
                     lengths[len(target)] += 1
-                    references = json.dumps(row.references or [text], ensure_ascii=False)
-                    store.add(Example(source, target), references, flagged=size > self.max_length)
+                    store.add(Example(source, target), row.references or [text], flagged=size > self.max_length)
         notes = [f"{name}: leaving out empty texts in {empty}."] if empty else []
         if long:
             found = f"{name}: {long} are over {self.max_length} tokens; the longest has {longest}."

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 
-from pathmlm.decoding.methods.hypothesis import before_stop
 from pathmlm.decoding.settings import Decoding
 from pathmlm.inference import scorer
 from pathmlm.inference.devices import Executor
@@ -103,8 +102,8 @@ class HarnessModel(CountingModel):
 
         def answer(missing: list[int]) -> Iterable[str]:
             return (
-                before_stop(result.text, stops)[0]
-                for result in generator.run(generator.sources(prompts[i] for i in missing))
+                _before_stop(result.text, stops)
+                for result in generator.run(generator.encode(prompts[i] for i in missing))
             )
 
         return self.journal.answers("Generating", [(prompt, wanted) for prompt in prompts], answer)
@@ -141,3 +140,8 @@ class CausalModel(CountingModel):
                 yield from method([requests[i] for i in chunk], disable_tqdm=True)
 
         return self.journal.answers(label, [request.args for request in requests], answer)
+
+
+def _before_stop(text: str, stops: Sequence[str]) -> str:
+    """For methods that write a whole target, and so take no stop strings."""
+    return text[: min((text.index(stop) for stop in stops if stop in text), default=None)]

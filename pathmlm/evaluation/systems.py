@@ -5,9 +5,10 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+from pathmlm.data.prompts import prompt_for
 from pathmlm.data.rows import Row
 from pathmlm.decoding.settings import Decoding
-from pathmlm.evaluation.metrics import generation_metrics
+from pathmlm.evaluation.metrics import generation_metrics, signatures
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.inference.journal import Journal
@@ -40,18 +41,21 @@ def causal_on_tasks(backend: "HFLM", tasks: "Tasks", limit: int | None, journal:
     return tasks.evaluate(model, limit) | {"pathmlm": model.counts()}
 
 
-def against_references(generator: Generator, rows: Sequence[Row], prefix: str, journal: Journal) -> Report:
-    prompts = [prefix + (row.source or "") for row in rows]
-    cut = generator.check((row.number, prompt) for row, prompt in zip(rows, prompts, strict=True))
+def against_references(generator: Generator, rows: Sequence[Row], tokenizer: str | None, journal: Journal) -> Report:
+    """`tokenizer` is BLEU's."""
+    references = [row.targets for row in rows]
+    signed = signatures(references, tokenizer)  # first, since it refuses a tokeniser that cannot be used
+    cut = generator.check((row.number, row.asked) for row in rows)
     outputs = journal.answers(
         "Generating",
-        prompts,
-        lambda missing: ((r.text, r.passes) for r in generator.run(generator.sources(prompts[i] for i in missing))),
+        [prompt_for(generator.layout, row.asked, generator.examples).text for row in rows],
+        lambda missing: ((r.text, r.passes) for r in generator.run(generator.encode(rows[i].asked for i in missing))),
     )
     texts, passes = zip(*outputs, strict=True)
+    metrics = generation_metrics(texts, references, tokenizer=tokenizer)
     return {
-        "results": generation_metrics(texts, [row.targets for row in rows])
-        | {"passes": fmean(passes), "rows": len(rows)},
+        "results": metrics | {"passes": fmean(passes), "rows": len(rows)},
+        "signatures": signed,
         "pathmlm": {"settings": asdict(generator.settings), "truncated_contexts": cut.count},
         "samples": [{"source": row.source, "text": text} for row, text in zip(rows, texts, strict=True)],
     }

@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
-from typing import Literal
+from itertools import chain, islice, tee
+from typing import NamedTuple
 
+from pathmlm.data.prompts import Prompt, Source, prompt_for
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.registry import method_for
 from pathmlm.decoding.results import Generation
@@ -22,11 +23,21 @@ log = logging.getLogger(__name__)
 TOKENISED_AT_ONCE = 256
 
 
-class Generator:
-    """Decodes any number of texts, holding a few batches at a time."""
+Examples = Sequence[tuple[Source, str]]
+"""Sources with their targets, to stand before every input."""
 
-    def __init__(self, executor: Executor, settings: Decoding) -> None:
-        self.executor, self.layout = executor, executor.network.layout
+
+class Encoded(NamedTuple):
+    prompt: Prompt
+    ids: Ids
+    """All of it, however long."""
+
+
+class Generator:
+    """Decodes any number of sources, holding a few batches at a time."""
+
+    def __init__(self, executor: Executor, settings: Decoding, examples: Examples = ()) -> None:
+        self.executor, self.layout, self.examples = executor, executor.network.layout, examples
         self.method = method = method_for(executor.network, settings)
         self.settings, self.room, self.target = method.settings, method.room, method.target
         self.limit = self.layout.max_length - self.room
@@ -35,23 +46,21 @@ class Generator:
             asked = f"length {length}" if length else f"max_tokens {settings.max_tokens}"
             raise InputError(f"{asked} does not fit the model's {self.layout.max_length} tokens. Lower it.")
 
-    def sources(self, texts: Iterable[str]) -> Iterator[Ids]:
-        chunks = batched(texts, self.settings.batch_size or TOKENISED_AT_ONCE)
-        return chain.from_iterable(
-            self.layout.sources([self.method.prompt(text) for text in chunk]) for chunk in chunks
-        )
+    def encode(self, sources: Iterable[Source]) -> Iterator[Encoded]:
+        for chunk in batched(sources, self.settings.batch_size or TOKENISED_AT_ONCE):
+            prompts = [prompt_for(self.layout, source, self.examples) for source in chunk]
+            yield from map(Encoded, prompts, self.method.encode([prompt.text for prompt in prompts]))
 
-    def check(self, numbered: Iterable[tuple[int | str, str]]) -> RowCount:
-        """Refuse, or with `truncate` count, the texts that leave no room for a target."""
-        chunks = (zip(*chunk, strict=True) for chunk in batched(numbered, TOKENISED_AT_ONCE))
-        return self.check_sources(
-            pair for numbers, texts in chunks for pair in zip(numbers, self.sources(texts), strict=True)
-        )
+    def check(self, numbered: Iterable[tuple[int | str, Source]]) -> RowCount:
+        """Refuse, or with `truncate` count, the sources that leave no room for a target."""
+        numbers, sources = tee(numbered)
+        encoded = self.encode(source for _, source in sources)
+        return self.check_encoded(zip((number for number, _ in numbers), encoded, strict=True))
 
-    def check_sources(self, numbered: Iterable[tuple[int | str, Ids]]) -> RowCount:
-        """The same for tokens. It also refuses a row that cannot fit the device's memory."""
+    def check_encoded(self, numbered: Iterable[tuple[int | str, Encoded]]) -> RowCount:
+        """The same without tokenising again. It also refuses a row that cannot fit the device's memory."""
         long, longest = RowCount(), 0
-        for number, source in numbered:
+        for number, (_, source) in numbered:
             long.see(number, len(source) > self.limit)
             longest = max(longest, len(source))
         if long:
@@ -63,12 +72,13 @@ class Generator:
         self.method.cost(min(longest, self.limit), self.room, self.executor.device)
         return long
 
-    def run(self, sources: Iterable[Ids], skip: int = 0, traced: bool = False) -> Iterator[Generation]:
+    def run(self, encoded: Iterable[Encoded], skip: int = 0, traced: bool = False) -> Iterator[Generation]:
         """One result for each checked source after the first `skip`, in order."""
-        # A pair's source is cut as in training; a running text keeps the end that is being continued.
-        keep: Literal["start", "end"] = "start" if self.layout.kind == "pair" else "end"
-        jobs = (Job(self.layout.shorten(source, self.limit, keep), self.target, traced=traced) for source in sources)
-        return self.run_jobs(jobs, skip)
+        fitted = (
+            ids if len(ids) <= self.limit else prompt.tokens(self.layout, self.limit, self.method.encode)
+            for prompt, ids in encoded
+        )
+        return self.run_jobs((Job(source, self.target, traced=traced) for source in fitted), skip)
 
     def run_jobs(self, jobs: Iterable[Job], skip: int = 0) -> Iterator[Generation]:
         """A batch that is partly skipped runs whole, so that it is rounded as in an unbroken run."""

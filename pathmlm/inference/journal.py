@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 from tqdm import tqdm
 
-from pathmlm.files import whole_lines
+from pathmlm.files import whole_lines, writing
 from pathmlm.randomness import seed_at
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,6 @@ class Journal:
             for index, value in zip(missing, shown, strict=True):
                 found[keys[index]] = value
                 if self.path:
-                    with self.path.open("a", encoding="utf-8") as file:
+                    with writing(self.path), self.path.open("a", encoding="utf-8") as file:
                         print(json.dumps([keys[index], value]), file=file)
         return [found[key] for key in keys]

@@ -4,14 +4,16 @@ import logging
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Self
 
 from filelock import FileLock, Timeout
 
+from pathmlm.data.readers.shards import refuse_as_output
 from pathmlm.errors import InputError
-from pathmlm.files import whole_lines
+from pathmlm.files import whole_lines, writing
 from pathmlm.inference.resuming import partial_files
 from pathmlm.randomness import seed_at
 
@@ -22,12 +24,12 @@ def writable(path: Path, inputs: Iterable[str | None], overwrite: bool) -> Path:
     """A file that may be written, found out before the work starts."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a plain file. Name a file to write.")
-    if path.exists() and any(other and Path(other).exists() and path.samefile(other) for other in inputs):
-        raise InputError(f"{path} is an input file. Name another to write.")
+    refuse_as_output(path, *inputs)
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Name another file, or add --overwrite.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    TemporaryFile(dir=path.parent).close()
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path.parent).close()
     return path
 
 
@@ -64,14 +66,16 @@ class Output:
         return self
 
     def write(self, line: str) -> None:
-        print(line, file=self.file, flush=True)
+        with writing(self.path or "standard output"):
+            print(line, file=self.file, flush=True)
 
     def __exit__(self, kind: object, *_: object) -> None:
         if not self.path:
             return
         try:
-            os.fsync(self.file.fileno())
-            self.file.close()
+            # After a failed write, closing would fail again on what is left in the buffer.
+            with writing(self.path) if kind is None else suppress(OSError), self.file:
+                os.fsync(self.file.fileno())
             if kind is None:
                 self.partial.replace(self.path)
             elif not self.partial.stat().st_size:

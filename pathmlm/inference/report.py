@@ -2,21 +2,22 @@
 
 from itertools import repeat
 
+from pathmlm.data.prompts import Source, text_of
 from pathmlm.decoding.settings import Decoding
 from pathmlm.inference.generator import Generator
 from pathmlm.views.frames import Drawing
 from pathmlm.views.page import Section
 
 
-def sections(generator: Generator, sources: list[str], prompts: list[str]) -> list[Section]:
+def sections(generator: Generator, sources: list[Source]) -> list[Section]:
     """Decodes again, since a continued run no longer has the first rows' paths."""
 
     def drawings(decoder: Generator) -> list[Drawing]:
-        return [result._drawing for result in decoder.run(decoder.sources(prompts), traced=True)]
+        return [result._drawing for result in decoder.run(decoder.encode(sources), traced=True)]
 
-    settings = generator.settings
+    settings, texts = generator.settings, map(text_of, sources)
     if settings.method not in ("parallel", "blocks"):
-        return list(map(Section, sources, drawings(generator), repeat(None)))
+        return list(map(Section, texts, drawings(generator), repeat(None)))
     kept = {name: getattr(settings, name) for name in ("method", "steps", "length", "block", "max_tokens", "stop")}
-    plain = Generator(generator.executor, Decoding(**kept, order="confidence", truncate=True))
-    return list(map(Section, sources, drawings(generator), drawings(plain)))
+    plain = Generator(generator.executor, Decoding(**kept, order="confidence", truncate=True), generator.examples)
+    return list(map(Section, texts, drawings(generator), drawings(plain)))

@@ -9,7 +9,10 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-WITHOUT_EFFECT = {"model", "output", "overwrite", "device", "devices", "batch_size", "limit", "show", "report"}
+WITHOUT_EFFECT = {
+    *("model", "output", "overwrite", "show", "report", "limit", "bleu_tokenizer"),
+    *("device", "devices", "batch_size"),
+}
 ALWAYS_NAMED = {
     *("input", "examples", "shots", "precision", "compile", "prompt", "tasks", "data_dir"),
     *("steps", "paths", "lengths", "length", "order", "proposals", "threshold", "choice", "samples", "temperature"),

@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
+from pathmlm.data.prompts import Source, prompt_for
 from pathmlm.decoding.likelihood import GoldTexts
 from pathmlm.errors import InputError, RowCount, check_number
 from pathmlm.inference.devices import Executor
@@ -28,9 +29,11 @@ class Score(NamedTuple):
     """Whether every token was the most probable one wherever it was read."""
 
 
-def prepare(layout: Layout, pairs: Sequence[tuple[str, str]], settings: Scoring) -> tuple[list[Continuation], int]:
+def prepare(layout: Layout, pairs: Sequence[tuple[Source, str]], settings: Scoring) -> tuple[list[Continuation], int]:
     """Tokenise (context, continuation) pairs. Also returns how many contexts lost their left end."""
-    texts = [layout.continuation(context, text, settings.trailing_masks) for context, text in pairs]
+    texts = [
+        layout.continuation(prompt_for(layout, context).text, text, settings.trailing_masks) for context, text in pairs
+    ]
     too_long = RowCount(len(text.source) + len(text.target) > layout.max_length for text in texts)
     if too_long:
         found = f"{too_long} to score are over the model's {layout.max_length} tokens."

@@ -30,15 +30,19 @@ def machine_settings(options: Mapping[str, object], on_cpu: bool, start: Checkpo
     """What the `trainer.*` options give, or else what the run has used so far, or else what suits the machine."""
     precision = str(options["precision"] or ("32-true" if on_cpu else "auto"))
     settings = MachineSettings(precision, tf32=not on_cpu and precision != "32-true", reduce_every_micro_batch=False)
-    if start and "machine" in start["pathmlm"]:
+    if start and not is_from_first_release(start):
         settings = MachineSettings(**start["pathmlm"]["machine"])
-    elif start:  # it is from the first release, which had these on every machine
+    elif start:  # which had these on every machine
         first = yaml.safe_load(start["pathmlm"]["recipe"])["trainer"]["precision"]
         settings = MachineSettings(first, False, True, CPU_MICRO_BATCH)
     given = {field.name: value for field in fields(settings) if (value := options.get(field.name)) is not None}
     if given.get("precision") == "32-true":
         given.setdefault("tf32", False)
     return replace(settings, **given)  # type: ignore[arg-type]
+
+
+def is_from_first_release(checkpoint: Checkpoint) -> bool:
+    return "machine" not in checkpoint["pathmlm"]
 
 
 def micro_batch_limit(network: Network, device: torch.device, longest: int, recomputes: bool) -> int:

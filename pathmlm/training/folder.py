@@ -82,6 +82,8 @@ def check_same_run(path: Path, saved: Mapping[str, object], now: Mapping[str, ob
         f"\n  {key}: {saved[key]} -> {value}"
         for key, value in now.items()
         if saved.get(key, value) != value and not key.startswith(FREE_ON_RESUME)
+        # In braces, a column's name says outright what the first release took for granted.
+        if not (key.startswith("data.columns.") and value == f"{{{saved[key]}}}")
     ]
     if changes:
         raise InputError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from pathmlm.files import write_text
+from pathmlm.files import write_text, writing
 
 Row = dict[str, str]
 
@@ -35,7 +35,7 @@ class MetricsFile(Logger):
         if not row.keys() <= set(self.columns):
             self._rewrite([*self._rows(), row])
             return
-        with self.path.open("a", encoding="utf-8", newline="") as file:
+        with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
             csv.DictWriter(file, self.columns, lineterminator="\n").writerow(row)
 
     def log_hyperparams(self, *args: object, **kwargs: object) -> None:

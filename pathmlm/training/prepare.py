@@ -8,7 +8,7 @@ from pathmlm.errors import InputError, refuse
 from pathmlm.model.io.checkpoint import Checkpoint, newest_checkpoint, read_checkpoint
 from pathmlm.training.callbacks.evaluation import Evaluation, load_tasks
 from pathmlm.training.config import TrainConfig, flatten
-from pathmlm.training.defaults import machine_settings, micro_batch_limit
+from pathmlm.training.defaults import is_from_first_release, machine_settings, micro_batch_limit
 from pathmlm.training.distributed.strategies import follow_launcher
 from pathmlm.training.folder import RunFolder, check_same_run
 from pathmlm.training.run import Run
@@ -17,6 +17,8 @@ from pathmlm.training.splits import open_corpora
 from pathmlm.training.stages.registry import STAGES
 from pathmlm.training.starting_model import layout_kind, set_heads, starting_network
 from pathmlm.training.trainer import Options, build_trainer, trainer_problems, uses_cpu
+
+log = logging.getLogger(__name__)
 
 
 def prepare(config: TrainConfig, options: Options, recipe: str) -> Run:
@@ -45,9 +47,11 @@ def prepare(config: TrainConfig, options: Options, recipe: str) -> Run:
     }
     if start_file and start:
         check_same_run(start_file, start["pathmlm"]["settings"], settings)
+        if is_from_first_release(start) and next(corpora.train.rows()).references:
+            log.warning("The first release trained this run on `references`. From here on it trains on `target`.")
     tasks = load_tasks(config.evaluation)
 
-    network = starting_network(config, kind, start)
+    network = starting_network(config, kind, corpora.train.conversational, start)
     splits = stage.splits(corpora, network.layout)
     evaluation = Evaluation(stage, tasks, splits.validation, kind)
     set_heads(network, stage.heads(kind), splits.train, config)

@@ -1,7 +1,6 @@
 """From settings to the network that a run trains. Every mistake in them is found before anything is written."""
 
 import logging
-from dataclasses import replace
 
 import torch
 
@@ -20,7 +19,7 @@ from pathmlm.training.config import ModelConfig, TrainConfig
 log = logging.getLogger(__name__)
 
 
-def starting_network(config: TrainConfig, kind: Kind, start: Checkpoint | None) -> Network:
+def starting_network(config: TrainConfig, kind: Kind, conversational: bool, start: Checkpoint | None) -> Network:
     """With the layout and the options that it is trained with. `set_heads` completes it, once the data is known."""
     model = config.model
     torch.manual_seed(seed_at("heads", config.seed))
@@ -31,7 +30,8 @@ def starting_network(config: TrainConfig, kind: Kind, start: Checkpoint | None) 
     else:
         network = random_network(model.name, model.from_scratch)
         log.info("Starting from %.0fM random weights.", sum(weight.numel() for weight in network.parameters()) / 1e6)
-    _set_layout(network, kind, model)
+    attention = _attention(network, kind, model)
+    network.layout = network.layout.for_training(kind, attention, conversational)
     if model.lora and not start:
         lora.add_adapters(network.backbone, int(model.lora["rank"]), model.lora["alpha"])
     _set_training_options(network, model)
@@ -46,17 +46,14 @@ def layout_kind(data: Kind, config: TrainConfig) -> Kind:
     return "suffix"
 
 
-def _set_layout(network: Network, kind: Kind, config: ModelConfig) -> None:
-    """Give the network the layout that it will be trained in."""
+def _attention(network: Network, kind: Kind, config: ModelConfig) -> Attention:
     attention: Attention = "prefix" if kind != "text" and network.packed else "full"
     if config.attention == "prefix" and attention == "full":
         lacks = "plain text has no source" if kind == "text" else f"{network.backbone.config.model_type} cannot take it"
         raise InputError(f"model.attention is `prefix`, but {lacks}. Set it to `full`.")
     if config.attention != "auto":
-        attention = config.attention
-    elif network.layout.kind == kind:
-        attention = network.layout.attention
-    network.layout = replace(network.layout, kind=kind, attention=attention)
+        return config.attention
+    return network.layout.attention if network.layout.kind == kind else attention
 
 
 def set_heads(network: Network, wanted: list[str], examples: Store, config: TrainConfig) -> None:

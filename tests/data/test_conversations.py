@@ -10,7 +10,7 @@ from pyarrow import parquet
 from pathmlm import InputError
 from pathmlm.data.cache import cached
 from pathmlm.data.columns import Columns
-from pathmlm.data.prompts import prompt_for, source_from
+from pathmlm.data.prompts import prompt_for, source_from, text_of
 from pathmlm.data.rows import Corpus, as_json_lines
 from pathmlm.data.tokenizing import Tokenizing
 from tests.families import layout_of
@@ -50,7 +50,10 @@ def test_the_forms_of_one_conversation_give_one_row(tmp_path, row):
     parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "a.parquet")
     for corpus in (corpus_of(tmp_path, row), Corpus(str(tmp_path / "a.parquet"), Columns(), "columns", "train")):
         assert pairs(corpus) == [("System: s\nUser: a", "b")]
-        assert (corpus.conversational, list(corpus.sources())) == (True, [(1, "System: s\nUser: a")])
+        assert (corpus.conversational, [(row.number, text_of(row.source)) for row in corpus.inputs()]) == (
+            True,
+            [(1, "System: s\nUser: a")],
+        )
 
 
 def test_a_table_holds_messages_as_json_and_a_dialogue_as_text_is_not_messages(tmp_path):

@@ -69,7 +69,7 @@ def test_two_readings_stop_with_a_flag_for_each(tmp_path, row, readings):
     with pytest.raises(InputError, match=r"a\.jsonl, row 1") as error:
         corpus_of(file)
     names = [shlex.split(value)[0] for value in re.findall(r"--columns.source ('.*?'|\w+)", str(error.value))]
-    assert {next(corpus_of(file, source=name).sources())[1] for name in names} == readings
+    assert {next(corpus_of(file, source=name).inputs()).source for name in names} == readings
 
 
 def test_the_flags_get_training_past_two_readings(tmp_path):

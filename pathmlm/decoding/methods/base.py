@@ -39,9 +39,9 @@ class DecodingMethod(ABC):
         """How many tokens a source must leave free."""
         return len(self.target or ())
 
-    def prompt(self, text: str) -> str:
-        """The text as the model is given it. A space at the end would be a token, where the next word's holds one."""
-        return text if self.layout.kind == "pair" else text.rstrip(" ")
+    def encode(self, texts: Sequence[str]) -> list[Ids]:
+        """Prompts as sources."""
+        return self.layout.prompts(texts)
 
     def cost(self, source: int, target: int, device: torch.device) -> Cost:
         """Of a job with these lengths. Refuses one that cannot be made to fit the device."""

@@ -1,7 +1,7 @@
 """Continuing a prompt block by block. Each is a search of its own, and joins the source of the next."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 
@@ -10,6 +10,7 @@ from pathmlm.decoding.methods.hypothesis import Hypothesis
 from pathmlm.decoding.methods.parallel import Outcome, Parallel
 from pathmlm.decoding.results import Generation
 from pathmlm.model.memory import Cost
+from pathmlm.model.stops import Stops
 from pathmlm.randomness import seed_at
 from pathmlm.views.frames import Frame, PathFrames
 
@@ -21,13 +22,17 @@ class Blocks(Parallel):
     def room(self) -> int:
         return self.settings.max_tokens
 
+    @cached_property
+    def stops(self) -> Stops:
+        return Stops(self.layout, self.settings.stop, self.settings.skip_blank)
+
     def cost(self, source: int, target: int, device: torch.device) -> Cost:
         block = min(self.settings.block, target)
         return super().cost(source + target - block, block, device)
 
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
         layout, settings = self.layout, self.settings
-        texts = [Hypothesis() for _ in jobs]
+        texts = [Hypothesis(job.source) for job in jobs]
         blocks: list[list[Outcome]] = [[] for _ in jobs]
         while going := [row for row, text in enumerate(texts) if not text.ended]:
             done = len(texts[going[0]].tokens)
@@ -38,7 +43,7 @@ class Blocks(Parallel):
             for row, outcome in zip(going, self.search(following), strict=True):
                 tokens, logp = outcome.best.tokens, outcome.best.steps.logp[-1].tolist()
                 kept = tokens.index(layout.sep_id) + 1 if layout.sep_id in tokens else len(blank)
-                texts[row] = texts[row].extended(tokens[:kept], logp[:kept], layout, settings)
+                texts[row] = texts[row].extended(tokens[:kept], logp[:kept], self.stops, settings.max_tokens)
                 blocks[row].append(outcome)
         return [self._generation(*found) for found in zip(jobs, texts, blocks, strict=True)]
 
@@ -47,7 +52,7 @@ class Blocks(Parallel):
         path = [tuple(i * size + at for at in step) for i, block in enumerate(blocks) for step in block.best.path]
         draw = partial(self._frames, blocks, text.score) if job.traced else None
         passes = sum(block.passes for block in blocks)
-        return Generation(text.text(self.layout, self.settings), text.score, passes, tuple(path), draw)
+        return Generation(text.text(self.stops), text.score, passes, tuple(path), draw)
 
     def _frames(self, blocks: list[Outcome], score: float) -> list[PathFrames]:
         frames = [Frame((), (), ())]

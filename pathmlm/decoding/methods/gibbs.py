@@ -36,8 +36,8 @@ class Gibbs(DecodingMethod):
                 chains.accept(*chains.propose(chains.sites(iteration), top_k, hide=settings.sites != "parallel"))
             chains.fill_masks(settings.top_k or TOP_K)  # that a short chain never came to
         texts, scores = download(chains.tokens, chains.logp.sum(-1) / chains.length)
-        found = zip(texts.tolist(), scores.tolist(), chains.passes.tolist(), strict=True)
-        return [Generation(self.layout.decode(tokens), score, passes, ()) for tokens, score, passes in found]
+        found = zip(jobs, texts.tolist(), scores.tolist(), chains.passes.tolist(), strict=True)
+        return [Generation(self.layout.decode(ids, job.source), score, passes, ()) for job, ids, score, passes in found]
 
     def _metropolis_hastings(self, chains: "Chains") -> None:
         chains.fill_masks(None)

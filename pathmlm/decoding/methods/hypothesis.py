@@ -1,16 +1,15 @@
 """A text that grows until it closes, meets a stop string or reaches `max_tokens`."""
 
-import re
 from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from pathmlm.decoding.settings import Decoding
 from pathmlm.model.batch import Ids
-from pathmlm.model.layout import Layout
+from pathmlm.model.stops import Stops
 
 
 class Hypothesis(NamedTuple):
+    source: Ids
     tokens: Ids = ()
     logp: tuple[float, ...] = ()
     ended: bool = False
@@ -19,22 +18,11 @@ class Hypothesis(NamedTuple):
     def score(self) -> float:
         return fmean(self.logp)
 
-    def extended(self, tokens: Ids, logp: Sequence[float], layout: Layout, settings: Decoding) -> "Hypothesis":
-        longer = Hypothesis(self.tokens + tokens, (*self.logp, *logp))
-        ended = tokens[-1] == layout.sep_id or len(longer.tokens) >= settings.max_tokens
-        return longer._replace(ended=ended or (bool(settings.stop) and longer._until_stop(layout, settings)[1]))
+    def extended(self, tokens: Ids, logp: Sequence[float], stops: Stops, max_tokens: int) -> "Hypothesis":
+        longer = self.tokens + tokens
+        ended = tokens[-1] == stops.layout.sep_id or len(longer) >= max_tokens
+        ended = ended or (stops.pattern is not None and stops.text(self.source, longer)[1])
+        return Hypothesis(self.source, longer, (*self.logp, *logp), ended)
 
-    def text(self, layout: Layout, settings: Decoding) -> str:
-        return self._until_stop(layout, settings)[0].strip()
-
-    def _until_stop(self, layout: Layout, settings: Decoding) -> tuple[str, bool]:
-        text = layout.detokenize(self.tokens, skip_special_tokens=True)
-        if not layout.has_newline:
-            text = re.sub(r" ?\\ ?n\b ?", "\n", text)
-        return before_stop(text.lstrip() if settings.skip_blank else text, settings.stop)
-
-
-def before_stop(text: str, stops: Sequence[str]) -> tuple[str, bool]:
-    """The text before its first stop string, and whether it has one."""
-    end = min((text.index(stop) for stop in stops if stop in text), default=None)
-    return text[:end], end is not None
+    def text(self, stops: Stops) -> str:
+        return stops.text(self.source, self.tokens)[0]

@@ -12,7 +12,9 @@ from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.methods.hypothesis import Hypothesis
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.sampling import sample, without_special
+from pathmlm.model.batch import Ids
 from pathmlm.model.packing import Sources, pad
+from pathmlm.model.stops import Stops
 from pathmlm.model.transfer import download, to_device, upload
 from pathmlm.randomness import rng_at
 from pathmlm.views.frames import Frame, PathFrames
@@ -25,28 +27,29 @@ class LeftToRight(DecodingMethod):
     def room(self) -> int:
         return self.settings.max_tokens + len(self.layout.blank(self.settings.trailing_masks))
 
-    def prompt(self, text: str) -> str:
+    def encode(self, texts: Sequence[str]) -> list[Ids]:
         """A tokenizer that has no newline gets a backslash and an n."""
-        return super().prompt(text if self.layout.has_newline else text.replace("\n", "\\n "))
+        return super().encode(texts if self.layout.has_newline else [text.replace("\n", "\\n ") for text in texts])
 
     @torch.no_grad()
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
-        layout, settings = self.layout, self.settings
+        settings = self.settings
+        stops = Stops(self.layout, settings.stop, settings.skip_blank)
         sources, owners = self.network.sources([job.source for job in jobs])
-        beams, passes = [[Hypothesis()] for _ in jobs], [0] * len(jobs)
+        beams, passes = [[Hypothesis(job.source)] for job in jobs], [0] * len(jobs)
         while going := [(row, text) for row, beam in enumerate(beams) for text in beam if not text.ended]:
             rows, texts = [row for row, _ in going], [text for _, text in going]
             tokens, logps = self._next_tokens(sources, owners[rows], texts, [jobs[row].seed for row in rows])
             beams = [[text for text in beam if text.ended] for beam in beams]
             for row, text, *options in zip(rows, texts, tokens.tolist(), logps.tolist(), strict=True):
                 passes[row] += 1
-                beams[row] += [text.extended((t,), (logp,), layout, settings) for t, logp in zip(*options, strict=True)]
+                beams[row] += [
+                    text.extended((t,), (logp,), stops, settings.max_tokens) for t, logp in zip(*options, strict=True)
+                ]
             beams = [sorted(beam, key=lambda text: -sum(text.logp))[: settings.beams] for beam in beams]
         best = [max(beam, key=lambda text: text.score) for beam in beams]
         return [
-            Generation(
-                text.text(layout, settings), text.score, count, (), partial(self._frames, text) if job.traced else None
-            )
+            Generation(text.text(stops), text.score, count, (), partial(self._frames, text) if job.traced else None)
             for job, text, count in zip(jobs, best, passes, strict=True)
         ]
 

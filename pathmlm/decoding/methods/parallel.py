@@ -64,7 +64,10 @@ class Parallel(DecodingMethod):
 
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
         found = zip(jobs, self.search(jobs), strict=True)
-        return [one.generation(self.layout.decode(one.best.tokens), self.layout, job.traced) for job, one in found]
+        return [
+            one.generation(self.layout.decode(one.best.tokens, job.source), self.layout, job.traced)
+            for job, one in found
+        ]
 
     def search(self, jobs: Sequence[Job]) -> list[Outcome]:
         network, samples = self.network, range(self.settings.samples)

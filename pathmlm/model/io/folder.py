@@ -53,7 +53,7 @@ def fingerprint(network: Network) -> str:
     """Changes whenever the weights or the layout do."""
     layout = network.layout
     described = f"{layout.kind} {layout.attention}"  # all of version 1, whose checkpoints hold this fingerprint
-    if layout.version > 1:
+    if layout.version > 1 and (layout.exact or layout.guesses_spaces):  # else it writes what version 1 wrote
         described += f" {layout.version} {layout.exact} {layout.conversational}"
     return weights_fingerprint(network, described)
 

@@ -1,0 +1,45 @@
+"""A command's inputs: its few-shot examples, and the checks that come before decoding."""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+from pathmlm.data.columns import Columns
+from pathmlm.data.prompts import Source, text_of
+from pathmlm.data.roles import Input
+from pathmlm.data.rows import read_examples
+from pathmlm.errors import InputError, RowCount
+from pathmlm.inference.generator import Examples, Generator
+
+log = logging.getLogger(__name__)
+
+
+def few_shot_examples(name: str | None, shots: int | None, columns: Columns) -> Examples:
+    """The first `shots` rows of a file."""
+    if bool(shots) != bool(name) or (shots or 0) < 0:
+        raise InputError("few-shot prompts need both --examples FILE and --shots N, from 1 up.")
+    examples = read_examples(name, columns)[:shots] if name else []
+    if len(examples) < (shots or 0):
+        raise InputError(f"{name} has only {len(examples)} examples. Lower --shots.")
+    return examples
+
+
+def check_all(inputs: Iterable[Input], generator: Generator) -> int:
+    """Go through all inputs before any is decoded, and count them."""
+    empty = RowCount()
+
+    def seen() -> Iterator[tuple[int, Source]]:
+        for number, source, _ in inputs:
+            empty.see(number, not text_of(source).strip())
+            yield number, source
+
+    generator.check(seen())
+    if empty and empty.total > 1:
+        log.warning("%s have an empty source. Each still gets its line.", empty)
+    return empty.total
+
+
+def check_each(inputs: Iterable[Input], generator: Generator) -> Iterator[Input]:
+    """The same for inputs that can be read only once: each is checked as it arrives."""
+    for row in inputs:
+        generator.check([(row.number, row.source)])
+        yield row
