@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-full
+.PHONY: install demo test test-full test-oldest bench-gpu
 
 install: .venv/installed
 
@@ -24,3 +24,14 @@ test: install
 
 test-full: test
 	$(BIN)/pytest -m full
+
+# The oldest version of each library that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv --clear build/oldest
+	build/oldest/bin/pip install --quiet uv
+	build/oldest/bin/uv pip install --quiet --python build/oldest/bin/python --resolution lowest-direct \
+		--editable '.[deepspeed,lora]' 'pytest>=8' 'hypothesis>=6.100'
+	build/oldest/bin/pytest -m 'oldest and not full'
+
+bench-gpu: install
+	$(BIN)/python benchmarks/gpu.py

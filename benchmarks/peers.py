@@ -8,10 +8,12 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers.pytorch_utils import Conv1D
 
-from pathmlm.model.cpu.prepacked import pack_linears
+from pathmlm.model.cpu.int8 import Int8Linear
+from pathmlm.model.cpu.prepacked import PrepackedLinear
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
+from pathmlm.model.optimize import replace_linears
 
 SPECIAL = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>", "mask_token": "<mask>"}
 VOCABULARY = 50265
@@ -39,12 +41,12 @@ def as_text(ids: list[int]) -> str:
     return " ".join(f"w{i}" for i in ids)
 
 
-def gpt2() -> torch.nn.Module:
-    return transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval()
+def gpt2(**changes: int) -> torch.nn.Module:
+    return transformers.GPT2LMHeadModel(transformers.GPT2Config(**changes)).eval()
 
 
-def bart() -> torch.nn.Module:
-    return transformers.BartForConditionalGeneration(transformers.BartConfig(**BART_BASE)).eval()
+def bart(**changes: int) -> torch.nn.Module:
+    return transformers.BartForConditionalGeneration(transformers.BartConfig(**BART_BASE | changes)).eval()
 
 
 def packed(model: torch.nn.Module, int8: bool) -> torch.nn.Module:
@@ -55,14 +57,14 @@ def packed(model: torch.nn.Module, int8: bool) -> torch.nn.Module:
             linear = torch.nn.Linear(*layer.weight.shape, device="meta")
             linear.weight, linear.bias = torch.nn.Parameter(layer.weight.T.contiguous()), layer.bias
             model.set_submodule(name, linear)
-    pack_linears(model, int8)
+    replace_linears(model, Int8Linear if int8 else PrepackedLinear)
     return model
 
 
 @torch.no_grad()
-def greedy(model: torch.nn.Module, ids: torch.Tensor, tokens: int) -> list[list[int]]:
-    """transformers' `generate`, with its cache. On a GPU the cache is static, which makes it compile the model."""
-    options = {"cache_implementation": "static"} if ids.is_cuda else {}
+def greedy(model: torch.nn.Module, ids: torch.Tensor, tokens: int, static: bool = False) -> list[list[int]]:
+    """transformers' `generate`, with its cache. On a GPU a `static` cache makes it compile, with CUDA graphs."""
+    options = {"cache_implementation": "static"} if static else {}
     options |= {"min_new_tokens": tokens, "max_new_tokens": tokens, "do_sample": False, "num_beams": 1}
     return model.generate(ids, attention_mask=torch.ones_like(ids), pad_token_id=1, **options).tolist()
 

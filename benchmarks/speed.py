@@ -1,8 +1,6 @@
-"""Decoding, scoring and training speed beside the peers: medians, with the range over rounds.
+"""Decoding, scoring and training speed on a CPU, beside the peers: medians, with the range over rounds.
 
-python benchmarks/speed.py [--data_dir DATA] [--only decoding,scoring,training]
-
-Without DATA, or on a GPU, it needs no network: scoring is left out, and training is ModernBERT-base at length 512.
+python benchmarks/speed.py --data_dir DATA [--only decoding,scoring,training]
 """
 
 import argparse
@@ -17,13 +15,14 @@ import numpy as np
 import peers
 import torch
 import transformers
-from speed_training import training
 from tables import header, row
-from timing import Times, clock, in_turn, linear_flops, matmul_rate
+from timing import Times, clock, in_turn, matmul_rate
+from trainer import race
 
 import pathmlm
-from pathmlm.model.cpu.prepacked import prepack
+from pathmlm.model.architectures import linear_flops
 from pathmlm.model.io.folder import load_network
+from pathmlm.model.optimize import optimize
 
 TOKENS = 32
 CASES = [  # batch, source tokens, steps, peers
@@ -34,20 +33,16 @@ CASES = [  # batch, source tokens, steps, peers
 ]
 
 
-def decoding(folder: Path, device: str, rate: float, rounds: int) -> None:
-    config, on_gpu = transformers.RobertaConfig(**peers.ROBERTA_BASE), device == "cuda"
-    model, dtype = peers.save_pair_model(folder / "roberta", config), torch.bfloat16 if on_gpu else torch.float32
-    usual = {"GPT-2": peers.gpt2(), "BART-base": peers.bart()}
+def decoding(folder: Path, rate: float, rounds: int) -> None:
+    config = transformers.RobertaConfig(**peers.ROBERTA_BASE)
+    model, usual = peers.save_pair_model(folder / "roberta", config), {"GPT-2": peers.gpt2(), "BART-base": peers.bart()}
     usual["plain sampler"] = transformers.AutoModelForMaskedLM.from_pretrained(model)
-    variants = {(name, "usual"): peer.to(device, dtype) for name, peer in usual.items()}
-    if on_gpu:
-        ours = {"bf16": pathmlm.load(model, precision="bf16", compile=True)}
-    else:
-        ours = {precision: pathmlm.load(model, precision=precision) for precision in ("fp32", "int8")}
-        variants |= {(name, p): peers.packed(peer, p == "int8") for name, peer in usual.items() for p in ours}
+    ours = {precision: pathmlm.load(model, device="cpu", precision=precision) for precision in ("fp32", "int8")}
+    variants = {(name, "usual"): peer for name, peer in usual.items()}
+    variants |= {(name, p): peers.packed(peer, p == "int8") for name, peer in usual.items() for p in ours}
     header("Batch, source, steps", "Precision", "Seconds", "Of the matmul rate", "Peer", "Times as fast", "Peer packed")
     for batch, length, steps, names in CASES:
-        ids = torch.randint(5, 50000, (batch, length), device=device)
+        ids = torch.randint(5, 50000, (batch, length))
         texts = [peers.as_text(source[2:]) for source in ids.tolist()]  # two are special tokens
         used = list(ours)[: 2 if (batch, steps) == (1, 4) else 1]
         rivals = {p: partial(ours[p].generate, texts, length=TOKENS, steps=steps) for p in used}
@@ -55,7 +50,7 @@ def decoding(folder: Path, device: str, rate: float, rounds: int) -> None:
             if name in names and kind in ("usual", *used):
                 run = partial(peers.plain_sampler, steps=steps) if name == "plain sampler" else peers.greedy
                 rivals[f"{name} {kind}"] = partial(run, peer, ids, TOKENS)
-        times = in_turn(rivals, rounds, warm_up=3 if on_gpu else 1)
+        times = in_turn(rivals, rounds)
         flops = batch * linear_flops(config, length + steps * TOKENS, TOKENS * (steps + 1) // 2)
         for precision, name in ((precision, name) for precision in used for name in names):
             own, also = times[precision], times.get(f"{name} {precision}")
@@ -68,7 +63,7 @@ def decoding(folder: Path, device: str, rate: float, rounds: int) -> None:
                 name,
                 *ratios,
             )
-    paths(pathmlm.load(model, precision="bf16" if on_gpu else "fp32"), config, rate, rounds)
+    paths(ours["fp32"], config, rate, rounds)
 
 
 def paths(lm: pathmlm.PathMLM, config: transformers.PretrainedConfig, rate: float, rounds: int) -> None:
@@ -103,7 +98,7 @@ def scoring(data: Path, rate: float, rounds: int, count: int = 12) -> None:
     )
     network.layout = layout = replace(network.layout, kind="suffix", attention="prefix")
     lm, texts = (
-        pathmlm.PathMLM(prepack(network)),
+        pathmlm.PathMLM(optimize(network)),
         [layout.continuation(c, o, 0) for c, options in asked for o in options],
     )
 
@@ -127,23 +122,29 @@ def scoring(data: Path, rate: float, rounds: int, count: int = 12) -> None:
     )
 
 
+def training(folder: Path, data: Path, rate: float, rounds: int) -> None:
+    """With the default settings: all weights train, and examples are not grouped by source."""
+    found = race(folder, "distilbert/distilroberta-base", data / "e2e_nlg/train.jsonl.gz", "cpu", 32, rounds, stride=1)
+    header("Training", "Examples per second", "Of the matmul rate", "Times as fast as Trainer")
+    share = Times(found.flops / found.ours.values).median / rate
+    row(
+        "distilroberta-base", f"{Times(32 / found.ours.values):.1f}", f"{share:.0%}", f"{found.theirs / found.ours:.1f}"
+    )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data_dir", type=Path, help="The folder that holds arc_easy/ and e2e_nlg/.")
+    parser.add_argument("--data_dir", type=Path, required=True, help="The folder that holds arc_easy/ and e2e_nlg/.")
     parser.add_argument("--only", default="decoding,scoring,training")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    data, rate = (
-        options.data_dir if device == "cpu" else None,
-        matmul_rate(device, torch.bfloat16 if device == "cuda" else torch.float32),
-    )
-    print(f"{device}, {torch.get_num_threads()} threads: {rate / 1e9:.0f} GFLOP/s in a large matrix product")
+    rate = matmul_rate()
+    print(f"{torch.get_num_threads()} threads: {rate / 1e9:.0f} GFLOP/s in a large matrix product")
     with tempfile.TemporaryDirectory() as scratch:
         if "decoding" in options.only:
-            decoding(Path(scratch), device, rate, options.rounds)
-        if "scoring" in options.only and data:
-            scoring(data, rate, min(3, options.rounds))
+            decoding(Path(scratch), rate, options.rounds)
+        if "scoring" in options.only:
+            scoring(options.data_dir, rate, min(3, options.rounds))
         if "training" in options.only:
-            training(Path(scratch), data, rate, options.rounds)
+            training(Path(scratch), options.data_dir, rate, options.rounds)

@@ -41,19 +41,9 @@ def in_turn(rivals: dict[str, Callable[[], object]], rounds: int, warm_up: int =
     return {name: Times(np.array(values[warm_up:])) for name, values in seconds.items()}
 
 
-def matmul_rate(device: str, dtype: torch.dtype) -> float:
-    """FLOP/s of a large product: the best of ten, through torch's usual kernel and, on a CPU, through oneDNN's."""
-    size = 8192 if device == "cuda" else 2048
-    matrix = torch.randn(size, size, device=device, dtype=dtype)
-    rivals = {"usual": lambda: matrix @ matrix}
-    if device == "cpu":
-        reordered = matrix.to_mkldnn()
-        rivals["onednn"] = lambda: torch.nn.functional.linear(reordered, reordered)
-    return 2 * size**3 / min(times.values.min() for times in in_turn(rivals, 10).values())
-
-
-def linear_flops(config: object, tokens: int, logits: int) -> float:
-    """Of a forward pass's linear layers over `tokens`, with the output head at `logits` positions."""
-    width, gated = config.hidden_size, config.model_type == "modernbert"
-    layer = 4 * width**2 + (2 + gated) * width * config.intermediate_size
-    return 2 * (tokens * config.num_hidden_layers * layer + logits * width * (width + config.vocab_size))
+def matmul_rate() -> float:
+    """The CPU's FLOP/s in a large product: the best of ten, through torch's usual kernel and through oneDNN's."""
+    matrix = torch.randn(2048, 2048)
+    reordered = matrix.to_mkldnn()
+    rivals = {"usual": lambda: matrix @ matrix, "onednn": lambda: torch.nn.functional.linear(reordered, reordered)}
+    return 2 * len(matrix) ** 3 / min(times.values.min() for times in in_turn(rivals, 10).values())

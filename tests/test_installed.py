@@ -48,6 +48,7 @@ def test_help_does_not_wait_for_torch():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("False\n")
 
 
+@pytest.mark.oldest
 def test_the_readmes_commands_and_python_run(cli, tiny, tmp_path):
     """With a tiny model for each pretrained one, and a few questions for the hub's."""
     for name in ("train.jsonl", "test.jsonl"):

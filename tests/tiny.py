@@ -57,6 +57,7 @@ def save_tiny(folder, architecture, dropout=0.1, spread=0.3, **overrides):
     settings |= {
         "albert": {"embedding_size": 16},
         "electra": {"embedding_size": 16},
+        "longformer": {"attention_window": 8},
         "distilbert": {"hidden_dim": 48},
         "modernbert": {"local_attention": 6, "cls_token_id": 0, "sep_token_id": 2},
     }.get(architecture, {})

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Self
 
 import yaml
-from lightning import Trainer
 
 from pathmlm.cli.parser import Parser
+from pathmlm.cli.trainer_flags import add_trainer_flags
 from pathmlm.errors import InputError, check_version, unknown
 from pathmlm.files import shipped_folder
 from pathmlm.training.config import FORMAT_VERSION, TrainConfig, flatten
 from pathmlm.training.dry_run import dry_run
 from pathmlm.training.prepare import prepare
-from pathmlm.training.trainer import DEFAULTS, TAKEN, Options
+from pathmlm.training.trainer import TAKEN, Options
 
 IDLE_WARNINGS = (
     ".*does not have many workers",  # validation needs none
@@ -37,25 +37,7 @@ class TrainParser(Parser):
         self.add_argument("--config", action="config", help="A YAML file, or a shipped recipe's name. Later ones win.")
         self.add_class_arguments(TrainConfig, skip={"dry_run"})
         self.add_argument("--dry_run", action="store_true", help="Show examples, lengths, sizes and one step's time.")
-        self.add_class_arguments(Trainer, "trainer", skip={*TAKEN, "precision"}, instantiate=False)
-        self.add_argument(
-            "--trainer.precision",
-            type=int | str | None,
-            help="32-true, bf16-mixed, 16-mixed, or auto: bf16-mixed where the hardware has bf16 arithmetic. "
-            "Default: auto on a GPU, and 32-true on a CPU.",
-        )
-        self.add_argument(
-            "--trainer.tf32",
-            type=bool | None,
-            help="Let a GPU round the inputs of fp32 matrix products. Default: true, unless the precision is 32-true.",
-        )
-        self.add_argument(
-            "--trainer.reduce_every_micro_batch",
-            type=bool | None,
-            help="FSDP, ZeRO-2 and ZeRO-3: exchange gradients after every micro-batch, and not once a step, so that no "
-            "device holds them whole. Default: false.",
-        )
-        self.set_defaults({f"trainer.{name}": value for name, value in DEFAULTS.items()})
+        add_trainer_flags(self)
         return self
 
     def unknown_key(self, key: str, known: list[str]) -> str:

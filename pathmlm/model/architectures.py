@@ -53,8 +53,9 @@ def set_dropout(backbone: PreTrainedModel, rate: float) -> None:
     for module in backbone.modules():
         if isinstance(module, nn.Dropout):
             module.p = rate
-        if isinstance(getattr(module, "attention_dropout", None), float):  # ModernBERT's is no module
-            vars(module)["attention_dropout"] = rate
+        # ModernBERT, Longformer and ESM keep some rates as plain numbers.
+        rates = [name for name, value in vars(module).items() if "dropout" in name and isinstance(value, float)]
+        vars(module).update(dict.fromkeys(rates, rate))
 
 
 def vocabulary_logits(backbone: PreTrainedModel, hidden: Tensor) -> Tensor:
@@ -90,6 +91,18 @@ def check_unfamiliar(backbone: PreTrainedModel, ordinary_ids: list[int], name: s
             f"cannot use '{name}' (architecture {backbone.config.model_type}): {problem}. "
             f"Tested architectures: {', '.join(PACKED)}, deberta-v2."
         )
+
+
+def freeze_unused(backbone: PreTrainedModel, ordinary_ids: list[int]) -> list[str]:
+    """Freeze the weights that a masked loss does not reach, such as a pooler's, and name them. DDP allows none."""
+    ids = torch.tensor([(ordinary_ids * 8)[:8]])
+    hidden = backbone.base_model(input_ids=ids, attention_mask=torch.ones_like(ids))[0][0]
+    trained = {name: weight for name, weight in backbone.named_parameters() if weight.requires_grad}
+    gradients = torch.autograd.grad(vocabulary_logits(backbone, hidden).sum(), [*trained.values()], allow_unused=True)
+    unused = [name for name, gradient in zip(trained, gradients, strict=True) if gradient is None]
+    for name in unused:
+        trained[name].requires_grad_(False)
+    return unused
 
 
 def checkpoint_activations(backbone: PreTrainedModel) -> None:

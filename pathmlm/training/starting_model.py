@@ -75,6 +75,8 @@ def set_heads(network: Network, wanted: list[str], examples: Store, config: Trai
 def _set_training_options(network: Network, config: ModelConfig) -> None:
     if config.freeze_embeddings:
         network.backbone.get_input_embeddings().weight.requires_grad_(False)
+    if not network.packed and (unused := architectures.freeze_unused(network.backbone, network.layout.ordinary_ids)):
+        log.info("Not training %d weights that the loss does not reach, such as %s.", len(unused), unused[0])
     if config.dropout is not None:
         architectures.set_dropout(network.backbone, config.dropout)
     if config.activation_checkpointing:

@@ -18,7 +18,6 @@ from pathmlm.training.loggers import MetricsFile, ResumedTensorBoard
 Options = dict[str, Any]
 """The arguments of Lightning's Trainer, and a few of our own."""
 
-DEFAULTS = {"gradient_clip_val": 1.0, "num_sanity_val_steps": 0, "val_check_interval": 500}
 OURS = ("max_steps", "max_epochs", "val_check_interval", "enable_progress_bar", "tf32", "reduce_every_micro_batch")
 """Options that pathmlm acts on itself."""
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed", "auto")

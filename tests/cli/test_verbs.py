@@ -67,6 +67,9 @@ def test_eval_gives_a_model_full_marks_on_its_own_texts(cli, pair_folder, tmp_pa
         ("train --data.trian DATA", "Did you mean 'data.train'"),
         ("train TRAIN --objective.name unifrom --checkpoint.keep 0", "2 problems"),
         ("train TRAIN --data.micro_batch_size 5", "must be a multiple"),
+        ("train TRAIN --data.global_batch_size 15 --trainer.devices 2", "multiple of the number of devices (2)"),
+        ("train TRAIN --trainer.val_check_interval 00:00:10:00", "val_check_interval"),
+        ("eval MODEL --input DATA --bleu_tokenizer chinese", "unknown BLEU tokeniser"),
         ("train TRAIN --data.max_length 8", "--data.truncate"),
         ("train TRAIN --data.columns.references refs", "no column"),
         ("train TRAIN --trainer.accumulate_grad_batches 2", "data.global_batch_size"),
@@ -83,6 +86,15 @@ def test_a_mistake_gets_one_message_and_writes_nothing(refused, pair_folder, tmp
     names = {"MODEL": pair_folder, "DATA": ROOT / "data/weather_validation.jsonl"}
     assert message in refused(*(names.get(word, word) for word in words))
     assert all("data-cache" in str(path) for path in tmp_path.glob("*/*")) and not list(tmp_path.glob("*.*"))
+
+
+@pytest.mark.oldest
+def test_the_help_of_train_offers_only_what_is_taken(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("train", "--help")
+    text = " ".join(capsys.readouterr().out.split())
+    assert "Default: 3, unless max_steps" in text and "deepspeed_stage_2" in text
+    assert not [word for word in ("ModelCheckpoint", "DDPStrategy", "timedelta", "max_epochs = 1000") if word in text]
 
 
 def test_all_unknown_keys_of_a_config_file_are_reported_together(refused, tmp_path):

@@ -15,6 +15,7 @@ from pyarrow import parquet
 from pathmlm import InputError
 from pathmlm.data.cache import cached
 from pathmlm.data.columns import Columns
+from pathmlm.data.prompts import text_of
 from pathmlm.data.readers.shards import reads, refuse_as_output
 from pathmlm.data.rows import Corpus, as_json_lines, read_examples, read_references
 from pathmlm.data.stdin import piped_inputs
@@ -69,7 +70,7 @@ def test_two_readings_stop_with_a_flag_for_each(tmp_path, row, readings):
     with pytest.raises(InputError, match=r"a\.jsonl, row 1") as error:
         corpus_of(file)
     names = [shlex.split(value)[0] for value in re.findall(r"--columns.source ('.*?'|\w+)", str(error.value))]
-    assert {next(corpus_of(file, source=name).inputs()).source for name in names} == readings
+    assert {text_of(next(corpus_of(file, source=name).inputs()).source) for name in names} == readings
 
 
 def test_the_flags_get_training_past_two_readings(tmp_path):

@@ -12,6 +12,7 @@ import pathmlm
 from tests.released import record
 
 EXPECTED = json.loads((record.HERE / "results.json").read_text())
+pytestmark = pytest.mark.oldest
 
 
 @pytest.fixture(autouse=True)

@@ -200,6 +200,7 @@ def test_generate_takes_a_run_folder_finished_or_not_and_a_checkpoint(runs, cras
     assert text(runs.folder / "broken") == text(runs.checkpoints("whole")[1]) != text(model) == text(model.parent)
 
 
+@pytest.mark.oldest
 def test_lora_trains_only_adapters_and_heads_resumes_and_is_merged_on_export(runs, crash):
     flags = "--model.lora_rank", 2, "--optimizer.learning_rate", 0.02
     crash(6, *flags)

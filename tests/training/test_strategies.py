@@ -24,6 +24,7 @@ def no_dropout(runs, tiny):
     runs.model = tiny("bert", spread=0.05, dropout=0.0, num_hidden_layers=2)
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("strategy", some([*COMMON, RARE[3]], RARE[:3]))
 def test_two_ranks_with_accumulation_equal_one_process(runs, strategy):
     runs.train("one")
@@ -148,3 +149,20 @@ def test_gradients_are_exchanged_once_a_step_unless_asked_otherwise(runs, strate
     if strategy != "ddp":
         assert exchanged("each", 1, "--trainer.reduce_every_micro_batch", "true") == pytest.approx(4 * whole, rel=0.01)
         runs.assert_close("each", "parts")
+
+
+@pytest.mark.parametrize("architecture", some(["longformer"], ["big_bird", "esm"]))
+def test_weights_that_get_no_gradient_and_dropout_that_is_no_module(runs, tiny, architecture):
+    runs.model = tiny(architecture, spread=0.2, num_hidden_layers=1)
+    flags = "--model.dropout", 0, "--trainer.max_steps", 3
+    runs.train("one", *flags)
+    assert "weights that the loss does not reach" in runs.finish("two", *flags)
+    runs.assert_close("two", "one")
+
+
+@pytest.mark.parametrize("strategy", some(["deepspeed_stage_3"], ["fsdp"]))
+def test_a_sanity_validation_may_decode_and_changes_nothing(runs, strategy):
+    flags = "--evaluation.sources", 2, "--trainer.max_steps", 3
+    runs.train("one", *flags)
+    runs.finish("two", *flags, "--trainer.num_sanity_val_steps", 2, strategy=strategy)
+    runs.assert_close("two", "one")

@@ -50,8 +50,8 @@ class Checkpointing(Callback):
     def on_train_start(self, trainer: Trainer, module: FineTuneModule) -> None:
         shards = module.shards  # ZeRO's must be made before the first step
         if start := self.start:
-            parameters = dict(module.network.named_parameters())
-            shards.set_moments({parameters[name]: values for name, values in start["optimizer"].items()})
+            trained = {name: weight for name, weight in module.network.named_parameters() if weight.requires_grad}
+            shards.set_moments({trained[name]: own for name, own in start["optimizer"].items() if name in trained})
             if start["loss_scale"]:
                 shards.set_loss_scale(start["loss_scale"])
             for callback in trainer.callbacks:  # type: ignore[attr-defined]
