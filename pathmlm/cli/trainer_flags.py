@@ -44,7 +44,7 @@ OWN: dict[str, tuple[object, object, str]] = {
     "gradient_clip_val": (int | float | None, 1.0, "The most that the gradient's norm may be; null for no limit."),
     "enable_model_summary": (bool | None, None, "Print the model's parts before training. Default: false."),
 }
-"""The type, the default and the help of each flag that is not Lightning's own, or that Lightning describes otherwise."""
+"""The type, default and help of each flag that is not Lightning's own, or that Lightning describes otherwise."""
 
 REWORDED = {
     "accelerator": "cpu, gpu, or auto for GPUs where there are any.",

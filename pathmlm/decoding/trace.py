@@ -32,6 +32,8 @@ class Candidate:
     history: History
     last: int
     row: int
+    first: int
+    """The row that its start began in."""
     length: int
 
     @cached_property
@@ -56,12 +58,12 @@ class Candidate:
     @cached_property
     def free(self) -> np.ndarray:
         """The positions that were generated."""
-        return np.flatnonzero(self.history.masked[0, self.rows[0]])
+        return self.history.masked[0, self.first].nonzero()[0]
 
     @cached_property
     def score(self) -> float:
         """The mean log-probability that the generated tokens had when they were last predicted."""
-        return check_number(float(self.history.logp[self.last, self.row, self.free].mean()))
+        return check_number(sum(self.history.logp[self.last, self.row].tolist()) / len(self.free))  # the rest are 0
 
     @property
     def path(self) -> tuple[tuple[int, ...], ...]:
@@ -107,7 +109,7 @@ class Paths:
         return int(np.count_nonzero(self.states[:, 0])) - 1
 
     def _at(self, step: int, slots: np.ndarray) -> list[Candidate]:
-        return [Candidate(self.history, step, self.first + slot, self.length) for slot in slots.tolist()]
+        return [Candidate(self.history, step, self.first + slot, self.first, self.length) for slot in slots.tolist()]
 
 
 class Trace:

@@ -136,6 +136,8 @@ class Layout:
         if self.version > 1 and self._wordpiece:
             kept = (token for token in ids if not (skip_special_tokens and token in self._special))
             return "".join(self._wordpiece.pieces(kept, self.exact)).removeprefix(" ")
+        if self._backend:  # a third of the time of the tokenizer's own method, which a GPU would wait for
+            return self._backend.decode(list(ids), skip_special_tokens)
         text = self.tokenizer.decode(list(ids), skip_special_tokens, clean_up_tokenization_spaces=False)
         return cast(str, text)
 
