@@ -11,7 +11,8 @@ from pathmlm.data.prompts import Source, source_from
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.settings import Decoding, settings_from
 from pathmlm.errors import InputError
-from pathmlm.inference import infilling, scorer
+from pathmlm.inference import infilling
+from pathmlm.inference.continuations import prepare, score
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.inference.loading import choose_placement, open_network
@@ -56,8 +57,8 @@ class PathMLM:
     def score(self, context: str | Messages, continuations: str | Iterable[str], **settings: object) -> list[float]:
         """The log-score of each continuation after the context. The main setting is `scorer`."""
         how, source = settings_from(Scoring, settings), source_from(context, "the context")
-        texts, _ = scorer.prepare(self._network.layout, [(source, text) for text in _texts(continuations)], how)
-        return [score.logp for score in scorer.score(texts, how, Executor(self._network))]
+        texts, _ = prepare(self._network.layout, [(source, text) for text in _texts(continuations)], how)
+        return [found.logp for found in score(texts, how, Executor(self._network))]
 
     def harness(self, **settings: object) -> "LM":
         """This model for `lm_eval.simple_evaluate(model=...)`. The settings are those of `score` and `generate`."""

@@ -10,7 +10,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 
 from pathmlm.decoding.settings import Decoding
-from pathmlm.inference import scorer
+from pathmlm.inference import continuations
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.inference.journal import Answer, Journal
@@ -61,14 +61,14 @@ class HarnessModel(CountingModel):
         self.settings, self.decoding = replace(settings, truncate=True), replace(decoding or Decoding(), truncate=True)
 
     def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
-        texts, truncated = scorer.prepare(self.layout, [request.args for request in requests], self.settings)
+        texts, truncated = continuations.prepare(self.layout, [request.args for request in requests], self.settings)
         self.truncated += truncated
         return self._score(texts, self.settings)
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
         """Always by the chain rule, a window at a time."""
         self.requests += len(requests)
-        windows = [scorer.windows(self.layout, request.args[0], self.settings) for request in requests]
+        windows = [continuations.windows(self.layout, request.args[0], self.settings) for request in requests]
         scores = self._score(list(chain.from_iterable(windows)), replace(self.settings, scorer="left_to_right"))
         return [sum(logp for logp, _ in scores[a:b]) for a, b in pairwise(accumulate(map(len, windows), initial=0))]
 
@@ -82,8 +82,8 @@ class HarnessModel(CountingModel):
         return texts
 
     def _score(self, texts: Sequence[Continuation], settings: Scoring) -> Sequence[tuple[float, bool]]:
-        def answer(missing: list[int]) -> Iterable[scorer.Score]:
-            return scorer.score([texts[i] for i in missing], settings, self.executor)
+        def answer(missing: list[int]) -> Iterable[continuations.Score]:
+            return continuations.score([texts[i] for i in missing], settings, self.executor)
 
         return self.journal.answers(f"Scoring ({settings.scorer})", texts, answer)
 

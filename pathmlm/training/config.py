@@ -7,8 +7,7 @@ from typing import Any, Literal
 from pathmlm.data.columns import Columns
 from pathmlm.errors import at_least, unknown
 from pathmlm.objectives.masking import MASKINGS
-from pathmlm.scoring.scorers import SCORERS
-from pathmlm.scoring.settings import Scoring
+from pathmlm.scoring.settings import SCORER_NAMES, Scoring
 from pathmlm.training.path_config import PathConfig
 
 FORMAT_VERSION = 1
@@ -179,8 +178,8 @@ class EvaluationConfig:
     def problems(self) -> Iterator[str]:
         yield from at_least(1, self, "limit", "steps", prefix="evaluation.")
         yield from at_least(0, self, "sources", prefix="evaluation.")
-        if self.scorer not in SCORERS:
-            yield unknown("evaluation.scorer", self.scorer, SCORERS)
+        if self.scorer not in SCORER_NAMES:
+            yield unknown("evaluation.scorer", self.scorer, SCORER_NAMES)
 
 
 @dataclass

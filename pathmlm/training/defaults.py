@@ -67,9 +67,11 @@ def log_interval(on_cpu: bool) -> int:
 @contextmanager
 def matmul_precision(tf32: bool) -> Iterator[None]:
     """With `tf32`, a GPU's fp32 matrix products use its tensor cores."""
+    if not tf32:
+        yield
+        return
     before = torch.get_float32_matmul_precision()
-    if tf32:
-        torch.set_float32_matmul_precision("high")
+    torch.set_float32_matmul_precision("high")
     try:
         yield
     finally:

@@ -11,12 +11,12 @@ from pathmlm.decoding.orders import ORDERS
 from pathmlm.decoding.planner import Planner
 from pathmlm.decoding.settings import Decoding
 from pathmlm.decoding.state import Start
-from pathmlm.inference import scorer
+from pathmlm.inference import continuations
 from pathmlm.inference.devices import Executor
 from pathmlm.model import memory
 from pathmlm.model.layout import Layout
 from pathmlm.model.optimize import optimize
-from pathmlm.scoring.scorers import SCORERS
+from pathmlm.scoring.registry import SCORERS
 from pathmlm.scoring.settings import Scoring
 from tests.counting import counted
 from tests.tiny import (
@@ -83,7 +83,9 @@ def test_scoring_waits_once_and_its_operations_do_not_grow_with_the_questions(lm
 
     def score(count):
         pairs = [(text, option) for text in TEXTS[:count] for option in (" rain", " sun in Rome", " wind on")]
-        return list(scorer.score(scorer.prepare(lm._network.layout, pairs, settings)[0], settings, executor))
+        return list(
+            continuations.score(continuations.prepare(lm._network.layout, pairs, settings)[0], settings, executor)
+        )
 
     few, many = counts_of(score, 4), counts_of(score, 64)
     assert len(few.waits) == len(many.waits) == 1 and many.operations <= 1.5 * few.operations

@@ -12,7 +12,7 @@ import pathmlm
 from pathmlm.decoding.methods.hypothesis import Hypothesis
 from pathmlm.evaluation import tasks
 from pathmlm.evaluation.harness import HarnessModel
-from pathmlm.inference import scorer as scoring
+from pathmlm.inference import continuations
 from tests.tiny import ROWS, tokenizer_for, write_rows
 from tests.training.runs import Runs
 
@@ -101,7 +101,7 @@ def test_ties_do_not_favour_the_first_option(cli, tiny, tmp_path):
 def test_an_interrupted_evaluation_continues_where_it_stopped(cli, tiny, tmp_path, monkeypatch):
     write_arc(tmp_path, "test", [row["source"] for row in ROWS[:6]], [0, 1, 2, 3, 0, 1])
     command = tiny("bert"), "--tasks", "arc_easy", "--data_dir", tmp_path, "--batch_size", 4
-    whole, score, batches = report_of(cli, tmp_path, *command), scoring._score_batch, []
+    whole, score, batches = report_of(cli, tmp_path, *command), continuations._score_batch, []
 
     def interrupted(*arguments):
         batches.append(1)
@@ -109,7 +109,7 @@ def test_an_interrupted_evaluation_continues_where_it_stopped(cli, tiny, tmp_pat
             raise KeyboardInterrupt
         return score(*arguments)
 
-    monkeypatch.setattr(scoring, "_score_batch", interrupted)
+    monkeypatch.setattr(continuations, "_score_batch", interrupted)
     for flags in ((), ("--scorer", "elbo")):  # the scores of another scorer must not be taken
         with pytest.raises(SystemExit):
             report_of(cli, tmp_path, *command, *flags)

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from pathmlm import InputError, PathMLM
-from pathmlm.inference import scorer as scoring
+from pathmlm.inference import continuations
 from pathmlm.inference.devices import Executor
 from pathmlm.model import memory
 from pathmlm.model.heads import Predictions
 from pathmlm.model.io.folder import load_network
-from pathmlm.scoring.scorers import SCORERS
+from pathmlm.scoring.registry import SCORERS
 from pathmlm.scoring.settings import Scoring
 from tests.tiny import Plain, as_pair_model, as_suffix_model, with_order_head
 
@@ -105,19 +105,19 @@ def test_sampled_elbo_is_unbiased(network):
 def test_scores_do_not_depend_on_batching_or_neighbours(any_network, scorer, monkeypatch):
     settings, any_network = Scoring(scorer, orders=2, draws=4), with_order_head(any_network)
     pairs = [(context, option) for context in ("Oslo", "It will be rainy, expect") for option in OPTIONS]
-    texts, _ = scoring.prepare(any_network.layout, pairs, settings)
-    together = [score.logp for score in scoring.score(texts, settings, Executor(any_network))]
+    texts, _ = continuations.prepare(any_network.layout, pairs, settings)
+    together = [score.logp for score in continuations.score(texts, settings, Executor(any_network))]
     monkeypatch.setattr(memory, "CPU_TOKENS", 1)
     assert together == pytest.approx(
-        [next(scoring.score([t], settings, Executor(any_network))).logp for t in texts], abs=5e-4
+        [next(continuations.score([t], settings, Executor(any_network))).logp for t in texts], abs=5e-4
     )
 
 
 def test_greedy_tells_whether_every_token_ranks_first(tiny):
     network = load_network(tiny("bert"))
     network.backbone.get_output_embeddings().bias.data[network.layout.encode(["rain"])[0][0]] = 50
-    texts, _ = scoring.prepare(network.layout, [("Oslo", " rain rain"), ("Oslo", " sun rain")], Scoring())
-    assert [score.greedy for score in scoring.score(texts, Scoring(), Executor(network))] == [True, False]
+    texts, _ = continuations.prepare(network.layout, [("Oslo", " rain rain"), ("Oslo", " sun rain")], Scoring())
+    assert [score.greedy for score in continuations.score(texts, Scoring(), Executor(network))] == [True, False]
 
 
 def test_a_long_context_is_refused_or_loses_its_left_end(tiny):

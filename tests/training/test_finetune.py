@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import pathmlm
 from pathmlm.training.config import OptimizerConfig
-from pathmlm.training.stages.finetune_module import FineTuneModule, schedule
+from pathmlm.training.stages.finetune_module import FineTuneModule, lr_schedule
 from tests.tiny import ROWS, write_rows
 
 
@@ -127,7 +127,7 @@ def test_epochs_and_held_out_sources(runs):
 
 def test_the_schedule_warms_up_decays_and_then_stays():
     config = OptimizerConfig(warmup_ratio=0.2, final_ratio=0.2)
-    assert [schedule(step, 10, config) for step in (0, 1, 2, 6, 10, 50)] == pytest.approx([0.5, 1, 1, 0.6, 0.2, 0.2])
+    assert [lr_schedule(step, 10, config) for step in (0, 1, 2, 6, 10, 50)] == pytest.approx([0.5, 1, 1, 0.6, 0.2, 0.2])
 
 
 def test_flags_alone_are_enough(runs, cli):

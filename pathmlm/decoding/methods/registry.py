@@ -20,7 +20,7 @@ METHODS: dict[str, type[DecodingMethod]] = {
 
 
 def method_for(network: Network, settings: Decoding) -> DecodingMethod:
-    """The method that the settings name, or else the model's own. Its settings have the defaults spelt out."""
+    """The method that the settings name, or else the model's own. Its settings have the defaults filled in."""
     kind = network.layout.kind
     natural = "parallel" if settings.length or kind == "pair" else "blocks" if kind == "suffix" else "left_to_right"
     name = settings.method or natural

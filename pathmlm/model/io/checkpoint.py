@@ -31,7 +31,7 @@ class DamagedCheckpoint(InputError):
     """The file is not as it was written."""
 
 
-def describe(network: Network, **facts: Any) -> dict[str, Any]:
+def describe(network: Network, **facts: object) -> dict[str, object]:
     """The `pathmlm` entry."""
     with tempfile.TemporaryDirectory() as folder, writing(folder):
         save_description(network, Path(folder))
@@ -39,7 +39,7 @@ def describe(network: Network, **facts: Any) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "files": files, **facts}
 
 
-def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     try:
         with atomic(path) as scratch, scratch.open("wb") as file:
             torch.save(checkpoint, file)
@@ -51,7 +51,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
         ) from error
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path) -> Checkpoint:
     """Open a checkpoint without running any code from it. Tensors are read when they are used."""
     if not path.is_file():
         raise InputError(f"no such checkpoint: {path}. Give a .ckpt file from a run's checkpoints folder.")
@@ -75,7 +75,7 @@ def step_files(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"step-{'[0-9]' * 8}.ckpt"))
 
 
-def newest_checkpoint(folder: Path) -> tuple[Path, dict[str, Any]] | None:
+def newest_checkpoint(folder: Path) -> tuple[Path, Checkpoint] | None:
     """The newest that can be read, if there are any."""
     saved = step_files(folder)
     for path in reversed(saved):
@@ -88,7 +88,7 @@ def newest_checkpoint(folder: Path) -> tuple[Path, dict[str, Any]] | None:
     return None
 
 
-def checkpoint_at(path: Path) -> dict[str, Any]:
+def checkpoint_at(path: Path) -> Checkpoint:
     """A checkpoint file, or the newest of a run folder."""
     if not (path / "checkpoints").is_dir():
         return read_checkpoint(path)
@@ -98,7 +98,7 @@ def checkpoint_at(path: Path) -> dict[str, Any]:
     return newest[1]
 
 
-def network_of(checkpoint: dict[str, Any], merge: bool = True) -> Network:
+def network_of(checkpoint: Checkpoint, merge: bool = True) -> Network:
     """The trained network, in eval mode. Unless `merge`, it keeps its LoRA adapters apart, to train them further."""
     with tempfile.TemporaryDirectory() as folder:
         with writing(folder):

@@ -41,6 +41,8 @@ class Throughput:
         found = {"train/tokens_per_second": self.tokens / seconds, "data_wait": min(1.0, self.waited / seconds)}
         if peak := self._peak_bytes():
             found["peak_memory_gb"] = peak / 1e9
+        if self.device.type == "cuda":
+            found["tflops"] = self.flops / seconds / 1e12
         if self.peak_flops:
             found["mfu"] = self.flops / seconds / self.peak_flops
         self.restart()

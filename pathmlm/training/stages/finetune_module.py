@@ -20,7 +20,7 @@ from pathmlm.training.distributed.strategies import shard, shards_of, splits_wei
 from pathmlm.training.metrics import MetricSums
 
 
-def schedule(step: int, length: int, config: OptimizerConfig) -> float:
+def lr_schedule(step: int, length: int, config: OptimizerConfig) -> float:
     """The learning rate of step 0, 1, ... as a share of the peak."""
     warmup = round(config.warmup_ratio * length)
     if step < warmup:
@@ -69,7 +69,8 @@ class FineTuneModule(LightningModule):
         network = self.network
         for step, network in list(self.unsharded.items()):
             if step != self.global_step:
-                self.unsharded = {self.global_step: network.to(self.trainer.strategy.root_device)}
+                with torch.inference_mode(False):  # the copy outlasts a validation
+                    self.unsharded = {self.global_step: network.to(self.trainer.strategy.root_device)}
                 for copy, weight in zip(network.parameters(), self.network.parameters(), strict=True):
                     if weight.requires_grad:
                         copy.data.copy_(self.shards.weight(weight))
@@ -140,7 +141,7 @@ class FineTuneModule(LightningModule):
 
     def on_train_batch_start(self, batch: MicroBatch, batch_idx: int) -> None:
         # A function of the step alone, so there is no scheduler state to save.
-        share = schedule(self.global_step, self.schedule_steps, self.config.optimizer)
+        share = lr_schedule(self.global_step, self.schedule_steps, self.config.optimizer)
         groups = self.trainer.optimizers[0].param_groups
         for group in groups:
             group["lr"] = group["peak"] * share

@@ -14,7 +14,7 @@ from pathmlm.model.layout import Continuation, Layout
 from pathmlm.model.memory import batch_limit, inference_cost
 from pathmlm.model.network import Network
 from pathmlm.model.transfer import download
-from pathmlm.scoring.scorers import SCORERS
+from pathmlm.scoring.registry import SCORERS
 from pathmlm.scoring.settings import Scoring
 from pathmlm.sequences import batched_within
 

@@ -1,13 +1,9 @@
-"""The ways to score a continuation. Each gives, on the device, the texts' scores and whether each is greedy.
+"""The scorers whose maskings are known before any pass, so that all of them run side by side."""
 
-A text is greedy if every token was the most probable one wherever it was read.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import combinations
 from math import comb
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -16,14 +12,7 @@ from pathmlm.decoding.likelihood import GoldTexts, Maskings
 from pathmlm.model.layout import Continuation
 from pathmlm.model.packing import first
 from pathmlm.randomness import rng_at
-from pathmlm.scoring.revealing import learned, path
 from pathmlm.scoring.settings import Scoring
-
-
-class Scorer(NamedTuple):
-    score: Callable[[GoldTexts, Sequence[Continuation], Scoring], tuple[Tensor, Tensor]]
-    copies: Callable[[int, Scoring], int]
-    """How many maskings of a text with this many scored tokens can run side by side."""
 
 
 def left_to_right(gold: GoldTexts, texts: Sequence[Continuation], settings: Scoring) -> tuple[Tensor, Tensor]:
@@ -66,12 +55,3 @@ def _token_by_token(gold: GoldTexts, texts: Sequence[Continuation], span: int) -
     rows, positions = scored.nonzero()
     ahead = np.arange(scored.shape[1]) - positions[:, None]
     return gold.totals(Maskings(rows, (ahead >= 0) & (ahead < span) & scored[rows], ahead == 0))
-
-
-SCORERS = {
-    "left_to_right": Scorer(left_to_right, lambda n, settings: n),
-    "path": Scorer(path, lambda n, settings: settings.orders),
-    "span": Scorer(span, lambda n, settings: n),
-    "elbo": Scorer(elbo, lambda n, settings: min(2**n - 1, settings.draws)),
-    "learned": Scorer(learned, lambda n, settings: 1),
-}
