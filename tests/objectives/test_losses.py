@@ -15,7 +15,7 @@ from tests.tiny import Plain
 def test_check_values(logits, p, loss):
     """The stated losses are those of the rounded probabilities."""
     first = torch.zeros(1, dtype=torch.long)
-    logp = read_gold(first[None])(torch.tensor([logits]), first, first)["logp"]
+    logp = read_gold(first[None])(torch.tensor([logits]), first)["logp"]
     assert logp.exp().item() == pytest.approx(p, abs=5e-4)
     assert masked_loss(logp[None], torch.tensor([[True]]), torch.tensor([1])).item() == pytest.approx(loss, abs=1.5e-3)
 
