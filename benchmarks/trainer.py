@@ -63,7 +63,7 @@ def race(folder: Path, model: str | Path, file: Path, device: str, size: int, ro
     run.trainer.callbacks.append(ours)
     run.train()
 
-    collator = run.stage.collator(run.module.network.layout, size)
+    collator = run.stage.collator(run.module.network, size)
     batches = [collator.mask(step) for step in islice(run.stage.steps(run.splits, run.splits.train), steps)]
     bf16 = run.trainer.precision == "bf16-mixed"
     settings = transformers.TrainingArguments(

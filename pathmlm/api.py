@@ -16,6 +16,7 @@ from pathmlm.inference.continuations import prepare, score
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.inference.loading import choose_placement, open_network
+from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.network import Network
 from pathmlm.scoring.settings import Scoring
 
@@ -57,7 +58,9 @@ class PathMLM:
     def score(self, context: str | Messages, continuations: str | Iterable[str], **settings: object) -> list[float]:
         """The log-score of each continuation after the context. The main setting is `scorer`."""
         how, source = settings_from(Scoring, settings), source_from(context, "the context")
-        texts, _ = prepare(self._network.layout, [(source, text) for text in _texts(continuations)], how)
+        texts, _ = prepare(
+            require_masked(self._network, "score").layout, [(source, text) for text in _texts(continuations)], how
+        )
         return [found.logp for found in score(texts, how, Executor(self._network))]
 
     def harness(self, **settings: object) -> "LM":

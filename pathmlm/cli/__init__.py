@@ -10,7 +10,7 @@ from pathmlm import __version__
 from pathmlm.errors import InputError, unknown
 
 VERBS = {
-    "train": "fine-tune a masked language model, or optimise its paths",
+    "train": "fine-tune a masked language model, optimise its paths, or fine-tune an autoregressive one",
     "generate": "generate text from a prompt or a file",
     "eval": "run zero-shot tasks, or score a file of questions or references",
     "export": "turn a checkpoint into a model folder",

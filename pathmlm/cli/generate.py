@@ -42,8 +42,6 @@ def main(arguments: list[str]) -> None:
         raise InputError("give either --prompt TEXT or --input FILE, or pipe lines in.")
     settings, columns = settings_of(Decoding, parsed), settings_of(Columns, parsed.columns)
     examples = few_shot_examples(parsed.examples, parsed.shots, columns)
-    if settings.method == "gibbs" and (parsed.show or parsed.report):
-        raise InputError("method `gibbs` follows no path to draw. Leave out --show and --report.")
     if piped:  # each line is answered before the next is awaited, unless a batch size is given
         settings = replace(settings, batch_size=settings.batch_size or 1)
     corpus = Corpus(parsed.input, columns, "columns", "test") if parsed.input and not piped else None
@@ -58,6 +56,8 @@ def main(arguments: list[str]) -> None:
         placement = stack.enter_context(placed(parsed, path))
         executor = stack.enter_context(open_executor(parsed.model, placement, identified=bool(path)))
         generator = Generator(executor, settings, examples)
+        if (method := generator.settings.method) in ("gibbs", "autoregressive") and (parsed.show or parsed.report):
+            raise InputError(f"method `{method}` follows no path to draw. Leave out --show and --report.")
         total = None if piped else check_all(inputs(), generator)
         asked, echoed = tee(check_each(piped_inputs(columns), generator)) if piped else (inputs(), inputs())
         content = corpus and path and f"{executor.network.fingerprint} {fingerprint_of(corpus.shards)}"

@@ -15,6 +15,7 @@ from torch import Tensor
 from pathmlm.data.sampler import Position, Step
 from pathmlm.data.shuffling import by_length, equal_parts
 from pathmlm.data.store import Example, Store
+from pathmlm.model.autoregressive import Sequences
 from pathmlm.model.batch import Ids, PackedBatch
 from pathmlm.model.layout import Layout
 from pathmlm.model.packing import Sources, lengths_of, pad
@@ -89,10 +90,10 @@ class Part(NamedTuple):
 class MicroBatch:
     """What one pass trains on."""
 
-    tensors: Tensors
+    tensors: Tensors | Sequences
     totals: Totals
     counts: bool
-    source_columns: int
+    source_columns: int = 0
     """How many of the columns of `gold` are the sources'."""
     after: Position | None = None
     """Where a stream goes on after this step."""

@@ -8,6 +8,7 @@ from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 
 HOLDS_ANY_TEXT = "FacebookAI/roberta-base"
+CAUSAL_AND_HOLDS_ANY = "openai-community/gpt2"
 """Its tokens are made of bytes, and it normalises nothing."""
 SHOWN = 30
 """Characters on either side of the first difference."""
@@ -30,7 +31,7 @@ class RoundTrips:
         if not self.changed:
             return
         verb = "read" if self.part == "source" else "write"
-        cure = f"{HOLDS_ANY_TEXT} can hold any text."
+        cure = f"{CAUSAL_AND_HOLDS_ANY if self.layout.attention == 'causal' else HOLDS_ANY_TEXT} can hold any text."
         if self.layout.version == 1:
             cure = f"This model keeps the tokens of an earlier pathmlm. A new run from {cure}"
         yield (
@@ -47,7 +48,7 @@ class RoundTrips:
 
     def _difference(self, text: str, ids: Ids) -> str:
         if self.layout.tokenizer.unk_token_id in ids:  # shown, where decoding would leave it out
-            back = self.layout.detokenize(ids[self.part == "source" : -1]).strip()
+            back = self.layout.detokenize(ids[len(self.layout.source_start) * (self.part == "source") : -1]).strip()
         else:
             back = self.layout.decode(ids)
         first = next((at for at, (ours, its) in enumerate(zip_longest(text, back)) if ours != its), 0)

@@ -13,7 +13,9 @@ from pathmlm.randomness import seed_at
 SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
-CREATE TABLE examples (id INTEGER PRIMARY KEY, item INTEGER, key INTEGER, source BLOB, target BLOB, text TEXT, flagged);
+CREATE TABLE examples (
+    id INTEGER PRIMARY KEY, item INTEGER, key INTEGER, source BLOB, target BLOB, prompt TEXT, refs TEXT, flagged
+);
 CREATE TABLE facts (json TEXT);
 """
 
@@ -47,12 +49,18 @@ class Store:
         return store
 
     def add(
-        self, example: Example, references: Sequence[str] = (), *, joins: bool = False, flagged: bool = False
+        self,
+        example: Example,
+        prompt: str = "",
+        references: Sequence[str] = (),
+        *,
+        joins: bool = False,
+        flagged: bool = False,
     ) -> None:
-        """Append an example as a new item or, if it `joins`, to the last one."""
+        """Append an example as a new item or, if it `joins`, to the last one. `prompt` is its source as text."""
         self.items += not joins
-        values = self.items - 1, *_encoded(example), json.dumps(list(references), ensure_ascii=False), flagged
-        self.connection.execute("INSERT INTO examples VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
+        values = self.items - 1, *_encoded(example), prompt, json.dumps(list(references), ensure_ascii=False), flagged
+        self.connection.execute("INSERT INTO examples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
 
     def change_flagged(self, change: Callable[[Example], Example]) -> None:
         for number, *blobs in self.connection.execute("SELECT id, source, target FROM examples WHERE flagged"):
@@ -61,7 +69,8 @@ class Store:
 
     def repeat(self, copies: int) -> None:
         """Follow all items with themselves, until there are `copies` of each."""
-        query = "INSERT INTO examples SELECT NULL, item + ?, key, source, target, text, 0 FROM examples WHERE item < ?"
+        columns = "NULL, item + ?, key, source, target, prompt, refs, 0"
+        query = f"INSERT INTO examples SELECT {columns} FROM examples WHERE item < ?"
         for copy in range(1, copies):
             self.connection.execute(query, [copy * self.items, self.items])
         self.items *= copies
@@ -98,9 +107,15 @@ class Store:
         query = "SELECT source FROM examples GROUP BY key ORDER BY key LIMIT ?"
         return (_ids(source) for (source,) in self.connection.execute(query, [-1 if limit is None else limit]))
 
+    def prompt(self, source: Ids) -> str:
+        """The text that a source was first made from, for a model with another tokenizer."""
+        return self.connection.execute(
+            "SELECT prompt FROM examples WHERE key = ? ORDER BY id", [_key(source)]
+        ).fetchone()[0]
+
     def references(self, source: Ids) -> list[str]:
         """What outputs for a source are judged against."""
-        query = "SELECT text FROM examples WHERE key = ? ORDER BY id"
+        query = "SELECT refs FROM examples WHERE key = ? ORDER BY id"
         return [text for (listed,) in self.connection.execute(query, [_key(source)]) for text in json.loads(listed)]
 
     def _examples(self, condition: str, *values: int) -> Iterator[Example]:

@@ -85,7 +85,9 @@ class Tokenizing:
                     has_turns = True
                 for target, text in zip(encoded, row.targets, strict=True):
                     lengths[len(target)] += 1
-                    store.add(Example(source, target), row.references or [text], flagged=size > self.max_length)
+                    store.add(
+                        Example(source, target), prompt.text, row.references or [text], flagged=size > self.max_length
+                    )
         notes = [f"{name}: leaving out empty texts in {empty}."] if empty else []
         if long:
             found = f"{name}: {long} are over {self.max_length} tokens; the longest has {longest}."

@@ -18,6 +18,7 @@ USED_BY = {
     "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
     "left_to_right": ("beams", "max_tokens", "stop", "skip_blank", "trailing_masks"),
     "gibbs": ("length", "sites", "iterations", "metropolis"),
+    "autoregressive": ("beams",),
 }
 """The methods, each with the settings that not all of them use."""
 SITES = ("random_site", "sequential", "parallel")
@@ -64,7 +65,7 @@ class Decoding:
     """Cut a source that is too long, instead of refusing it."""
     method: str | None = None
     """parallel, blocks, left_to_right or gibbs. Default: parallel with a `length` or after training on pairs, blocks
-    after `prefix_suffix` training, and else left_to_right."""
+    after `prefix_suffix` training, and else left_to_right. An autoregressive model has only `autoregressive`."""
     max_tokens: int = 48
     """`blocks`, `left_to_right`: the most tokens to write."""
     stop: tuple[str, ...] = ()
@@ -72,7 +73,7 @@ class Decoding:
     block: int = 16
     """`blocks`: the tokens in one block."""
     beams: int = 1
-    """`left_to_right`: the width of the beam."""
+    """`left_to_right`, `autoregressive`: the width of the beam."""
     trailing_masks: int = 2
     """`left_to_right`, and scoring: masks before the closing token, so that the text need not look like an ending."""
     sites: str = "random_site"
@@ -96,8 +97,8 @@ class Decoding:
         """A message for each setting that was changed but that this method does not use."""
         for name in dict.fromkeys(name for names in USED_BY.values() for name in names):
             if name not in USED_BY[method] and getattr(self, name) != getattr(Decoding, name):
-                cure = "Leave it out, or set length (--length N)." if name in SEARCH else "Leave it out, or set method."
-                yield f"{name} does not apply to method `{method}`. {cure}"
+                other = ", or set length (--length N)" if name in SEARCH else ", or set method"
+                yield f"{name} does not apply to method `{method}`. Leave it out{other * (method != 'autoregressive')}."
 
     @property
     def sampling_temperature(self) -> float:

@@ -14,6 +14,7 @@ from pathmlm.inference import continuations
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.inference.journal import Answer, Journal
+from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.layout import Continuation
 from pathmlm.randomness import seed_at
 from pathmlm.scoring.settings import Scoring
@@ -56,7 +57,7 @@ class HarnessModel(CountingModel):
         journal: Journal | None = None,
     ) -> None:
         super().__init__(journal)
-        self.executor, self.layout = executor, executor.network.layout
+        self.executor, self.layout = executor, require_masked(executor.network, "this backend of the harness").layout
         # The harness cuts contexts for every model.
         self.settings, self.decoding = replace(settings, truncate=True), replace(decoding or Decoding(), truncate=True)
 

@@ -72,13 +72,15 @@ class Generator:
         self.method.cost(min(longest, self.limit), self.room, self.executor.device)
         return long
 
+    def jobs(self, encoded: Iterable[Encoded], traced: bool = False) -> Iterator[Job]:
+        """With each source cut to leave room for its target."""
+        for prompt, ids in encoded:
+            fitted = ids if len(ids) <= self.limit else prompt.tokens(self.layout, self.limit, self.method.encode)
+            yield Job(fitted, self.target, traced=traced)
+
     def run(self, encoded: Iterable[Encoded], skip: int = 0, traced: bool = False) -> Iterator[Generation]:
         """One result for each checked source after the first `skip`, in order."""
-        fitted = (
-            ids if len(ids) <= self.limit else prompt.tokens(self.layout, self.limit, self.method.encode)
-            for prompt, ids in encoded
-        )
-        return self.run_jobs((Job(source, self.target, traced=traced) for source in fitted), skip)
+        return self.run_jobs(self.jobs(encoded, traced), skip)
 
     def run_jobs(self, jobs: Iterable[Job], skip: int = 0) -> Iterator[Generation]:
         """A batch that is partly skipped runs whole, so that it is rounded as in an unbroken run."""

@@ -11,6 +11,7 @@ from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, RowCount, refuse
 from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import CURE
+from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.masked_text import MaskedText
 from pathmlm.model.memory import naming_the_cure
 from pathmlm.model.network import Network
@@ -18,7 +19,7 @@ from pathmlm.model.network import Network
 
 def fill(network: Network, texts: Sequence[str], sources: Sequence[Source], settings: Decoding) -> list[Generation]:
     """Each mask token becomes one token, and the whole text comes back. There is one source, or one for each text."""
-    layout = network.layout
+    layout = require_masked(network, "infilling").layout
     mask = layout.tokenizer.mask_token
     if settings.length is not None or settings.lengths > 1 or settings.truncate or settings.method:
         raise InputError("in infilling the text decides the length. Leave out length, lengths, truncate and method.")

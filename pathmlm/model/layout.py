@@ -16,7 +16,7 @@ from pathmlm.model.batch import Ids
 from pathmlm.model.wordpiece import WORD, WordPieceSpacing, usually_spaced
 
 Kind = Literal["pair", "text", "suffix"]
-Attention = Literal["prefix", "full"]
+Attention = Literal["prefix", "full", "causal"]
 
 LAYOUT_VERSION = 2
 """Version 1 strips targets, drops WordPiece's spacing, and lets SentencePiece read a literal `<s>` as a control token.
@@ -163,7 +163,7 @@ class Layout:
         return "\n" in self.detokenize(self.encode(["a\nb"])[0])
 
     def sources(self, texts: Sequence[str]) -> list[Ids]:
-        return [(self.cls_id, *ids, *self._source_end) for ids in self.encode(texts)]
+        return [(*self.source_start, *ids, *self._source_end) for ids in self.encode(texts)]
 
     def prompts(self, texts: Sequence[str]) -> list[Ids]:
         """Sources to generate from. A running text leaves its last space to the next word, whose token holds one."""
@@ -200,12 +200,16 @@ class Layout:
 
     def shorten(self, source: Ids, length: int, keep: Literal["start", "end"]) -> Ids:
         """Cut a source to `length` tokens, its special tokens included and kept."""
-        body = source[1 : len(source) - len(self._source_end)]
-        room = length - 1 - len(self._source_end)
+        body = source[len(self.source_start) : len(source) - len(self._source_end)]
+        room = length - len(self.source_start) - len(self._source_end)
         if room < 0:
             raise InputError(f"the target alone does not fit the model's {self.max_length} tokens. Shorten it.")
         kept = body[:room] if keep == "start" else body[max(0, len(body) - room) :]
-        return (self.cls_id, *kept, *self._source_end)
+        return (*self.source_start, *kept, *self._source_end)
+
+    @cached_property
+    def source_start(self) -> Ids:
+        return (self.cls_id,)
 
     @property
     def _source_end(self) -> Ids:

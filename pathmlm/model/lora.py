@@ -2,6 +2,7 @@
 
 from torch import nn
 from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
 from pathmlm.errors import optional_import
 
@@ -9,9 +10,13 @@ from pathmlm.errors import optional_import
 def add_adapters(backbone: PreTrainedModel, rank: int, alpha: float) -> None:
     """In place. The backbone's own weights are frozen."""
     peft = optional_import("peft", "lora")
-    inside = set(backbone.base_model.modules())
-    linear = [name for name, module in backbone.named_modules() if isinstance(module, nn.Linear) and module in inside]
-    peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=linear), backbone)
+    inside = set(backbone.base_model.modules()) - {backbone.get_output_embeddings()}
+    linear = [
+        name for name, module in backbone.named_modules() if isinstance(module, nn.Linear | Conv1D) and module in inside
+    ]
+    transposed = any(isinstance(module, Conv1D) for module in inside)  # as GPT-2 keeps its weights
+    config = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=linear, fan_in_fan_out=transposed)
+    peft.inject_adapter_in_model(config, backbone)
     del backbone.peft_config  # to transformers it stays a plain model
 
 

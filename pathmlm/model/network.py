@@ -53,6 +53,9 @@ class Output(NamedTuple):
 class Network(nn.Module):
     """A transformers masked LM, its layout and our heads."""
 
+    OTHER_PASSES: tuple[str, ...] = ("rank",)
+    """The methods beside `forward` that use weights, which FSDP must gather for them."""
+
     def __init__(self, backbone: PreTrainedModel, layout: Layout) -> None:
         super().__init__()
         self.backbone = backbone

@@ -186,8 +186,9 @@ class EvaluationConfig:
 class TrainConfig:
     """Fine-tune a masked language model, or optimise its paths."""
 
-    stage: Literal["finetune", "path"] = "finetune"
-    """`path` is the second stage: model.name is then a model from the first."""
+    stage: Literal["finetune", "path", "autoregressive"] = "finetune"
+    """`path` is the second stage: model.name is then a model from the first. `autoregressive` fine-tunes a causal or
+    encoder-decoder model, as a baseline or a teacher."""
     run_dir: str = "runs/default"
     """The run's folder. The same command again resumes it."""
     seed: int = 0

@@ -19,11 +19,13 @@ def dry_run(run: Run) -> None:
     trainer, stage, splits, module = run.trainer, run.stage, run.splits, run.module
     if not trainer.is_global_zero:
         return
-    collator = replace(stage.collator(module.network.layout, run.schedule.micro_size), ranks=trainer.world_size)
+    collator = replace(stage.collator(module.network, run.schedule.micro_size), ranks=trainer.world_size)
     steps, text = list(islice(stage.steps(splits, splits.train), 2)), module.network.layout.detokenize
     for number, (example, masked, *_) in enumerate(collator.mask(steps[0])[:EXAMPLES], 1):
         print(f"Example {number}\n  source  {text(masked.prefix.inputs if masked.prefix else example.source)!r}")
-        print(f"  target  {text(example.target)!r}\n  masked  {text(masked.inputs)!r}")
+        print(f"  target  {text(example.target)!r}")
+        if tuple(masked.inputs) != example.target:
+            print(f"  masked  {text(masked.inputs)!r}")
     print(f"\nTokens{' in the first window' if splits.stream else ''}: least, median, 90%, 99%, most")
     for part in ("source", "target"):
         counts = dict(splits.train.facts[part])

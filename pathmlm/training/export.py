@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from pathmlm.errors import InputError
+from pathmlm.model.autoregressive import AutoregressiveNetwork, pack_sequences
 from pathmlm.model.io.card import model_card
 from pathmlm.model.io.checkpoint import Checkpoint, network_of
 from pathmlm.model.io.folder import save_network
@@ -25,7 +26,12 @@ def export(checkpoint: Checkpoint, folder: Path) -> None:
 @torch.no_grad()
 def _predicts(network: Network) -> bool:
     """A run's last step can break the weights, and without validation nothing has used them since."""
-    sources, owners = network.sources(network.layout.sources([""]))
+    source = network.layout.sources([""])
+    if isinstance(network, AutoregressiveNetwork):
+        return bool(
+            network.teacher_forced(pack_sequences(source, source, network.decoder_start))["logp"].isfinite().all()
+        )
+    sources, owners = network.sources(source)
     masks = torch.full((1, 1), network.layout.mask_id)
     batch = sources.pack(owners, owners + 1, 1).with_targets(masks).reading(masks >= 0, 1)
     finite = network(batch, lambda logits, _: {"finite": logits.log_softmax(-1).isfinite().all(-1)}).values["finite"]

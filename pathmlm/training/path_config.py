@@ -7,17 +7,24 @@ from typing import Literal
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, at_least
 
+SEARCH = ("steps", "paths", "lengths", "order", "choice")
+
 
 @dataclass
 class TeacherConfig:
-    """Path distillation: how the starting model decodes the targets that it then learns."""
+    """Path distillation: how a teacher decodes the targets that the model then learns."""
 
+    model: str | None = None
+    """A model that was trained on pairs, with any tokenizer, such as one of `stage: autoregressive`. Default: the
+    starting model."""
     sources: int | None = None
     """How many training sources to decode. Default: all. 0 trains on the data's own targets."""
     steps: int = 8
     """As for `generate`."""
     paths: int = 1
     """As for `generate`."""
+    beams: int = 1
+    """For an autoregressive teacher, in place of steps, paths, lengths, order and choice."""
     lengths: int = 3
     """As for `generate`."""
     order: str = "spaced"
@@ -27,14 +34,16 @@ class TeacherConfig:
     cache_dir: str = "runs/teacher-cache"
     """Where the outputs are kept. Runs may share it, and all ranks must see it."""
 
-    @property
-    def search(self) -> tuple[int | str, ...]:
-        """What decides the candidates and their order, beside `order`."""
-        return self.steps, self.paths, self.lengths, self.decoding().choice
+    def autoregressive_decoding(self) -> Decoding:
+        if idle := [name for name in SEARCH if getattr(self, name) != getattr(TeacherConfig, name)]:
+            raise InputError(f"path.teacher.{idle[0]} does not apply to an autoregressive teacher. Leave it out.")
+        return Decoding(beams=self.beams, truncate=True)
 
     def decoding(self) -> Decoding:
         choice = "stored" if self.choice == "reward" else self.choice
-        return Decoding(self.steps, self.paths, self.lengths, order=self.order, choice=choice)
+        return Decoding(
+            self.steps, self.paths, self.lengths, order=self.order, choice=choice, beams=self.beams, truncate=True
+        )
 
 
 @dataclass
@@ -75,12 +84,19 @@ class PathConfig:
     def rolls_out(self) -> bool:
         return self.order_head or self.preference_weight > 0
 
+    @property
+    def uses_reference(self) -> bool:
+        """Whether the starting model is run, as the teacher or for a likelihood of tokens or for published pairs."""
+        return self.teacher.model is None or self.pairs != "search" or self.likelihood != "order"
+
     def problems(self) -> Iterator[str]:
         yield from at_least(2, self, "steps", prefix="path.")
         yield from at_least(1, self, "pair_every", prefix="path.")
         yield from at_least(0.001, self, "noise", prefix="path.")
         yield from at_least(0, self, "order_weight", "preference_weight", "beta", "penalty", prefix="path.")
         yield from at_least(0, self.teacher, "sources", prefix="path.teacher.")
+        if self.teacher.model and self.teacher.sources == 0:
+            yield "path.teacher.model would decode no sources. Leave out path.teacher.sources, or raise it."
         if self.order_head and self.pairs != "search":
             yield f"`{self.pairs}` pairs cannot train an order head. Set path.order_head to false."
         if self.preference_weight and self.likelihood == "order" and not self.order_head:

@@ -4,8 +4,11 @@ import logging
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import torch
+
 from pathmlm.errors import InputError, refuse
-from pathmlm.model.io.checkpoint import Checkpoint, newest_checkpoint, read_checkpoint
+from pathmlm.model.io.checkpoint import Checkpoint, network_of, newest_checkpoint, read_checkpoint
+from pathmlm.randomness import seed_at
 from pathmlm.training.callbacks.evaluation import Evaluation, load_tasks
 from pathmlm.training.config import TrainConfig, flatten
 from pathmlm.training.defaults import is_from_first_release, machine_settings, micro_batch_limit
@@ -15,7 +18,7 @@ from pathmlm.training.run import Run
 from pathmlm.training.schedule import check_batch_size, plan_schedule
 from pathmlm.training.splits import open_corpora
 from pathmlm.training.stages.registry import STAGES
-from pathmlm.training.starting_model import layout_kind, set_heads, starting_network
+from pathmlm.training.starting_model import layout_kind, set_up
 from pathmlm.training.trainer import Options, build_trainer, trainer_problems, uses_cpu
 
 log = logging.getLogger(__name__)
@@ -46,15 +49,18 @@ def prepare(config: TrainConfig, options: Options, recipe: str) -> Run:
         "the training data's hash": corpora.fingerprint,
     }
     if start_file and start:
-        check_same_run(start_file, start["pathmlm"]["settings"], settings)
+        # A setting that an earlier release lacked was at its default.
+        check_same_run(start_file, flatten(asdict(TrainConfig())) | start["pathmlm"]["settings"], settings)
         if is_from_first_release(start) and next(corpora.train.rows()).references:
             log.warning("The first release trained this run on `references`. From here on it trains on `target`.")
     tasks = load_tasks(config.evaluation)
 
-    network = starting_network(config, kind, corpora.train.conversational, start)
+    torch.manual_seed(seed_at("heads", config.seed))
+    network = network_of(start, merge=False) if start else stage.first_network()
+    set_up(network, config.model, kind, corpora.train.conversational, resumed=start is not None)
     splits = stage.splits(corpora, network.layout)
     evaluation = Evaluation(stage, tasks, splits.validation, kind)
-    set_heads(network, stage.heads(kind), splits.train, config)
+    stage.fit_to_data(network, splits.train)
 
     limit = machine.micro_batch_limit or micro_batch_limit(
         network, trainer.strategy.root_device, splits.longest, config.model.activation_checkpointing

@@ -119,11 +119,13 @@ class Run:
         position = Position(**self.start["position"]) if self.start and self.start["position"] else None
 
         def steps() -> Iterator[Step]:
-            return stage.steps(self.splits, stage.targets(self.splits, trainer), done, position)
+            return stage.steps(
+                self.splits, stage.targets(self.splits, self.module.network.layout, trainer), done, position
+            )
 
         workers = stage.config.data.workers
         workers = data_workers(trainer.strategy.root_device, trainer.num_devices) if workers is None else workers
-        collator = stage.collator(self.module.network.layout, self.schedule.micro_size)
+        collator = stage.collator(self.module.network, self.schedule.micro_size)
         return DataModule(collator, steps, self.splits.validation, workers)
 
     def _write_folder(self) -> None:

@@ -7,35 +7,42 @@ import torch
 from pathmlm.data.store import Store
 from pathmlm.errors import InputError
 from pathmlm.model import architectures, lora
+from pathmlm.model.autoregressive import AutoregressiveNetwork, require_masked
 from pathmlm.model.heads import LengthHead, OrderHead
-from pathmlm.model.io.checkpoint import Checkpoint, load_any, network_of
+from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
 from pathmlm.model.layout import Attention, Kind
 from pathmlm.model.network import Network
 from pathmlm.objectives.losses import smoothed_lengths
-from pathmlm.randomness import seed_at
 from pathmlm.training.config import ModelConfig, TrainConfig
 
 log = logging.getLogger(__name__)
 
 
-def starting_network(config: TrainConfig, kind: Kind, conversational: bool, start: Checkpoint | None) -> Network:
-    """With the layout and the options that it is trained with. `set_heads` completes it, once the data is known."""
-    model = config.model
-    torch.manual_seed(seed_at("heads", config.seed))
-    if start:
-        network = network_of(start, merge=False)
-    elif model.from_scratch is None:
-        network = load_any(model.name)
-    else:
-        network = random_network(model.name, model.from_scratch)
-        log.info("Starting from %.0fM random weights.", sum(weight.numel() for weight in network.parameters()) / 1e6)
-    attention = _attention(network, kind, model)
-    network.layout = network.layout.for_training(kind, attention, conversational)
-    if model.lora and not start:
-        lora.add_adapters(network.backbone, int(model.lora["rank"]), model.lora["alpha"])
-    _set_training_options(network, model)
+def masked_lm(config: ModelConfig) -> Network:
+    if config.from_scratch is None:
+        return require_masked(load_any(config.name), "this stage")
+    network = random_network(config.name, config.from_scratch)
+    log.info("Starting from %.0fM random weights.", sum(weight.numel() for weight in network.parameters()) / 1e6)
     return network
+
+
+def set_up(network: Network, config: ModelConfig, kind: Kind, conversational: bool, resumed: bool) -> None:
+    """Give a network the layout and the options that it is trained with."""
+    is_masked = not isinstance(network, AutoregressiveNetwork)
+    attention = _attention(network, kind, config) if is_masked else network.layout.attention
+    network.layout = network.layout.for_training(kind, attention, conversational)
+    if config.lora and not resumed:
+        lora.add_adapters(network.backbone, int(config.lora["rank"]), config.lora["alpha"])
+    if config.freeze_embeddings:
+        network.backbone.get_input_embeddings().weight.requires_grad_(False)
+    is_unfamiliar = is_masked and not network.packed
+    if is_unfamiliar and (unused := architectures.freeze_unused(network.backbone, network.layout.ordinary_ids)):
+        log.info("Not training %d weights that the loss does not reach, such as %s.", len(unused), unused[0])
+    if config.dropout is not None:
+        architectures.set_dropout(network.backbone, config.dropout)
+    if config.activation_checkpointing:
+        architectures.checkpoint_activations(network.backbone)
 
 
 def layout_kind(data: Kind, config: TrainConfig) -> Kind:
@@ -70,14 +77,3 @@ def set_heads(network: Network, wanted: list[str], examples: Store, config: Trai
             head.start_from(counts / counts.sum() @ smoothed)
         elif isinstance(head, OrderHead):
             head.spacing.data.copy_(torch.tensor(config.path.spacing))
-
-
-def _set_training_options(network: Network, config: ModelConfig) -> None:
-    if config.freeze_embeddings:
-        network.backbone.get_input_embeddings().weight.requires_grad_(False)
-    if not network.packed and (unused := architectures.freeze_unused(network.backbone, network.layout.ordinary_ids)):
-        log.info("Not training %d weights that the loss does not reach, such as %s.", len(unused), unused[0])
-    if config.dropout is not None:
-        architectures.set_dropout(network.backbone, config.dropout)
-    if config.activation_checkpointing:
-        architectures.checkpoint_activations(network.backbone)

@@ -45,6 +45,11 @@ def test_a_stopped_run_resumes_to_the_same_metrics_and_weights(cli, name):
         assert weights[key].flatten()[-3:].tolist() == pytest.approx(expected, abs=2e-5), key
 
 
+def test_a_setting_that_the_release_lacked_may_not_change_its_run(refused):
+    command = "train", "--config", "runs/path/config.yaml", "--path.teacher.model", "paths"
+    assert "path.teacher.model: None -> paths" in refused(*command)
+
+
 def test_a_partly_written_output_is_continued(cli):
     (partial,) = Path().glob("*.partial")
     partial.write_text(partial.read_text().replace('"text": "', '"text": "kept ', 1))

@@ -69,7 +69,7 @@ def test_a_step_runs_on_the_meta_device(runs, flags):
     """There, reading any value raises, and so does mixing in a tensor of the CPU."""
     run, meta = prepared(runs, *flags), torch.device("meta")
     network = run.module.network
-    (batch,) = run.stage.collator(network.layout, 8)(next(run.stage.steps(run.splits, run.splits.train)))
+    (batch,) = run.stage.collator(network, 8)(next(run.stage.steps(run.splits, run.splits.train)))
     network.train().to(meta)
     optimizer = run.module.adamw(fused=False)
     run.module.loss(batch.to(meta)).backward()

@@ -2,16 +2,17 @@
 
 from importlib.metadata import version
 
+from pathmlm.model.autoregressive import AutoregressiveNetwork
 from pathmlm.model.network import Network
 
 CARD = """\
 ---
 library_name: transformers
-pipeline_tag: fill-mask
+pipeline_tag: {tag}
 tags: [pathmlm]
 ---
 
-# A {architecture} masked language model, trained with pathmlm
+# A {architecture} {kind}, trained with pathmlm
 
 It started from `{start}` and was trained for {steps} steps by pathmlm {version}. Layout: `{layout.kind}`. Attention:
 `{layout.attention}`. Length: up to {layout.max_length} tokens. Heads: {heads}.
@@ -23,7 +24,7 @@ lm = pathmlm.load("THIS_FOLDER")
 lm.generate(["Your input"]{settings})[0].text
 ```
 
-`AutoModelForMaskedLM` opens this folder too, with full attention and without pathmlm's heads.
+{elsewhere}
 
 ## Recipe
 
@@ -33,9 +34,21 @@ Save this as a file, and `pathmlm train --config FILE` repeats the run.
 {recipe}```
 """
 
+MASKED = {
+    "tag": "fill-mask",
+    "kind": "masked language model",
+    "elsewhere": "`AutoModelForMaskedLM` opens this folder too, with full attention and without pathmlm's heads.",
+}
+AUTOREGRESSIVE = {
+    "tag": "text-generation",
+    "kind": "autoregressive model",
+    "elsewhere": "transformers opens this folder too. There, end each source with the end-of-text token.",
+}
+
 
 def model_card(network: Network, start: str, steps: int, recipe: str, decoding_steps: int | None) -> str:
     return CARD.format(
+        **(AUTOREGRESSIVE if isinstance(network, AutoregressiveNetwork) else MASKED),
         architecture=network.backbone.config.model_type,
         start=start,
         steps=steps,

@@ -113,14 +113,17 @@ def network_of(checkpoint: Checkpoint, merge: bool = True) -> Network:
     return network.eval()
 
 
-def load_any(name: str, dtype: torch.dtype = torch.float32) -> Network:
-    """A model folder or hub id, a checkpoint, or a run folder: its model, or its newest checkpoint if unfinished."""
+def load_any(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool = False) -> Network:
+    """A model folder or hub id, a checkpoint, or a run folder: its model, or its newest checkpoint if unfinished.
+
+    `autoregressive` says which kind an untouched checkpoint must be. What pathmlm has trained opens as what it is.
+    """
     path = Path(name)
     is_run = (path / "checkpoints").is_dir() and not (path / "config.json").exists()
     if is_run and (path / "model").is_dir():
         return load_network(str(path / "model"), dtype)
     if not is_run and path.suffix != ".ckpt":
-        return load_network(name, dtype)
+        return load_network(name, dtype, autoregressive)
     network = network_of(checkpoint_at(path))
     for weight in network.backbone.parameters():  # and not the buffers, as in transformers' own loading
         weight.data = weight.data.to(dtype)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import torch
 from safetensors import SafetensorError
@@ -13,7 +13,9 @@ from safetensors.torch import load_file, save_file
 from transformers import (
     MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
+    AutoModelForCausalLM,
     AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
     AutoTokenizer,
     PretrainedConfig,
     PreTrainedModel,
@@ -24,7 +26,8 @@ from transformers.utils import cached_file, logging
 from pathmlm.errors import InputError, check_version, first_line, refuse, unknown
 from pathmlm.files import atomic, writing
 from pathmlm.model import architectures
-from pathmlm.model.layout import LAYOUT_VERSION, Kind, Layout
+from pathmlm.model.autoregressive import AutoregressiveLayout, AutoregressiveNetwork, is_autoregressive
+from pathmlm.model.layout import LAYOUT_VERSION, Attention, Kind, Layout
 from pathmlm.model.network import Network
 
 FORMAT_VERSION = LAYOUT_VERSION
@@ -33,10 +36,14 @@ MANIFEST = "pathmlm.json"
 HEADS = "pathmlm_heads.safetensors"
 
 
-def load_network(name: str, dtype: torch.dtype = torch.float32) -> Network:
-    """Open a folder or hub id, in eval mode. Without a `pathmlm.json` it is an untouched checkpoint."""
+def load_network(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool = False) -> Network:
+    """Open a folder or hub id, in eval mode.
+
+    Without a `pathmlm.json` it is an untouched checkpoint, which must be a masked LM unless `autoregressive` says.
+    """
     with opening(name):
-        network = _network(name, _load_masked_lm(name, dtype), AutoTokenizer.from_pretrained(name))
+        config = _config(name, autoregressive if (manifest := _read_manifest(name)) is None else _is_causal(manifest))
+        network = _network(name, _load_weights(name, config, dtype), AutoTokenizer.from_pretrained(name))
         if network.heads:
             network.heads.load_state_dict(load_file(str(cached_file(name, HEADS))))
     return _checked(network, name)
@@ -85,20 +92,23 @@ def save_description(network: Network, folder: Path) -> None:
     }
     if layout.conversational:
         manifest["conversational"] = True
+    if isinstance(layout, AutoregressiveLayout):
+        manifest["longest_target"] = layout.longest_target
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
 def blank_network(description: Path) -> Network:
     """The network of `save_description`, whose weights are yet to be loaded."""
     with _quiet():
-        backbone = AutoModelForMaskedLM.from_config(AutoConfig.from_pretrained(description), dtype=torch.float32)
+        config = AutoConfig.from_pretrained(description)
+        backbone = _model_class(config).from_config(config, dtype=torch.float32)
         return _network(str(description), backbone, AutoTokenizer.from_pretrained(description))
 
 
 def random_network(name: str, changes: dict[str, Any]) -> Network:
     """Random weights in the shape of a model's configuration, with `changes` to it, and with its tokenizer."""
     with opening(name):
-        known = _masked_lm_config(name).to_dict()
+        known = _config(name, autoregressive=False).to_dict()
         refuse(unknown("model.from_scratch key", key, known) for key in changes if key not in known)
         if "num_hidden_layers" in changes:  # what is listed for each layer is derived again
             known.pop("layer_types", None)
@@ -114,18 +124,17 @@ def random_network(name: str, changes: dict[str, Any]) -> Network:
 def _network(name: str, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Network:
     """The network that the manifest describes. Its heads are yet to be loaded."""
     limit = architectures.max_length(backbone, tokenizer)
-    if (manifest := _read_manifest(name)) is None:
-        return Network(backbone, Layout(tokenizer, "text", "full", limit))
-    layout = Layout(
-        tokenizer,
-        manifest["layout"],
-        manifest["attention"],
-        limit,
-        version=manifest["format_version"],
-        trained=True,
-        conversational=manifest.get("conversational", False),
-    )
-    network = Network(backbone, layout)
+    manifest = _read_manifest(name) or {"layout": "text", "attention": "full", "heads": []}
+    history: dict[str, Any] = {
+        "version": manifest.get("format_version", LAYOUT_VERSION),
+        "trained": "format_version" in manifest,
+        "conversational": manifest.get("conversational", False),
+    }
+    if is_autoregressive(backbone.config):
+        longest = manifest.get("longest_target", 0)
+        layout = AutoregressiveLayout(tokenizer, "pair", "causal", limit, **history, longest_target=longest)
+        return AutoregressiveNetwork(backbone, layout)
+    network = Network(backbone, Layout(tokenizer, manifest["layout"], manifest["attention"], limit, **history))
     for head in manifest["heads"]:
         network.add_head(head)
     return network
@@ -150,32 +159,50 @@ def opening(name: str) -> Iterator[None]:
 
 def _checked(network: Network, name: str) -> Network:
     _check_tokenizer(network.eval(), name)
-    if not network.packed:
+    if not network.packed and not isinstance(network, AutoregressiveNetwork):
         architectures.check_unfamiliar(network.backbone, network.layout.ordinary_ids, name)
     return network
 
 
-def _masked_lm_config(name: str) -> PretrainedConfig:
+def _config(name: str, autoregressive: bool) -> PretrainedConfig:
+    """Refuses the other kind of model."""
     config = AutoConfig.from_pretrained(name)
     decoder = getattr(config, "is_decoder", False) or getattr(config, "is_encoder_decoder", False)
-    if decoder or type(config) not in MODEL_FOR_MASKED_LM_MAPPING:
+    if autoregressive and not is_autoregressive(config):
+        raise InputError(
+            f"'{name}' is neither a causal nor an encoder-decoder model (its architecture is {config.model_type}). "
+            "Use one such as distilbert/distilgpt2 or google-t5/t5-small."
+        )
+    if not autoregressive and (decoder or type(config) not in MODEL_FOR_MASKED_LM_MAPPING):
+        other = ", or fine-tune this one with --stage autoregressive" * is_autoregressive(config)
         raise InputError(
             f"'{name}' is not a masked language model (its architecture is {config.model_type}). "
-            "Use a BERT-family model such as distilbert/distilroberta-base."
+            f"Use a BERT-family model such as distilbert/distilroberta-base{other}."
         )
     return config
 
 
-def _load_masked_lm(name: str, dtype: torch.dtype) -> PreTrainedModel:
-    _masked_lm_config(name)
-    backbone, report = AutoModelForMaskedLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
+def _model_class(config: PretrainedConfig) -> type[AutoModelForMaskedLM | AutoModelForCausalLM | AutoModelForSeq2SeqLM]:
+    if not is_autoregressive(config):
+        return AutoModelForMaskedLM
+    return AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+
+
+def _load_weights(name: str, config: PretrainedConfig, dtype: torch.dtype) -> PreTrainedModel:
+    loaded = _model_class(config).from_pretrained(name, dtype=dtype, output_loading_info=True)
+    backbone, report = cast(tuple[PreTrainedModel, dict[str, list[str]]], loaded)
     if missing := sorted(report["missing_keys"]):
+        kind = "language model" if is_autoregressive(config) else "masked LM"
         raise InputError(
-            f"'{name}' lacks {len(missing)} weights of a masked LM ({', '.join(missing[:3])}), which would be "
-            "randomly initialised. Use a checkpoint saved with its masked-LM output head: not a classifier, an "
+            f"'{name}' lacks {len(missing)} weights of a {kind} ({', '.join(missing[:3])}), which would be "
+            "randomly initialised. Use a checkpoint saved with its output head: not a classifier, an "
             "embedding model or an ELECTRA discriminator."
         )
     return backbone
+
+
+def _is_causal(manifest: dict[str, Any]) -> bool:
+    return manifest["attention"] == "causal"
 
 
 def _read_manifest(name: str) -> dict[str, Any] | None:
@@ -186,14 +213,17 @@ def _read_manifest(name: str) -> dict[str, Any] | None:
         return None
     manifest = json.loads(Path(path).read_text(encoding="utf-8"))
     check_version(path, manifest.get("format_version"), FORMAT_VERSION)
-    if manifest["layout"] not in get_args(Kind) or manifest["attention"] not in ("prefix", "full"):
+    if manifest["layout"] not in get_args(Kind) or manifest["attention"] not in get_args(Attention):
         raise InputError(f"{path} names an unknown layout or attention. Restore the file, or upgrade pathmlm.")
     return manifest
 
 
 def _check_tokenizer(network: Network, name: str) -> None:
     layout = network.layout
-    if None in (layout.mask_id, layout.cls_id, layout.sep_id):
+    if isinstance(network, AutoregressiveNetwork):
+        if layout.sep_id is None:
+            raise InputError(f"the tokenizer of '{name}' has no end-of-text token. Use a model that has one.")
+    elif None in (layout.mask_id, layout.cls_id, layout.sep_id):
         raise InputError(f"the tokenizer of '{name}' lacks a mask, start or separator token. Use a BERT-family model.")
     # Given no vocabulary file, transformers makes a tokenizer of little but the special tokens.
     if len(layout.ordinary_ids) < 2:

@@ -37,13 +37,13 @@ class Reporting(Callback):
             disable=not (self.show_progress and trainer.is_global_zero),
             mininterval=0.2 if sys.stderr.isatty() else 30,
         )
-        self.throughput = Throughput(module.network.backbone.config, trainer.strategy.root_device, trainer.precision)
+        self.throughput = Throughput(trainer.strategy.root_device, trainer.precision)
 
     def on_train_batch_end(
         self, trainer: Trainer, module: FineTuneModule, outputs: dict[str, Tensor], batch: MicroBatch, batch_idx: int
     ) -> None:
         self.divergence.watch(outputs["loss"], self.step + 1)
-        self.throughput.count(batch, ends_step=trainer.global_step != self.step)
+        self.throughput.count(batch, module.forward_flops(batch), ends_step=trainer.global_step != self.step)
         if trainer.global_step == self.step:
             return
         self.step, norm = trainer.global_step, module.shards.after_step()

@@ -6,10 +6,8 @@ import warnings
 
 import torch
 from lightning.fabric.utilities.throughput import get_available_flops
-from transformers import PreTrainedConfig
 
 from pathmlm.data.collate import MicroBatch
-from pathmlm.model.architectures import linear_flops
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -17,8 +15,8 @@ DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": to
 class Throughput:
     """All but the tokens are this rank's."""
 
-    def __init__(self, config: PreTrainedConfig, device: torch.device, precision: str) -> None:
-        self.config, self.device = config, device
+    def __init__(self, device: torch.device, precision: str) -> None:
+        self.device = device
         with warnings.catch_warnings(action="ignore"):  # about a GPU that Lightning's table lacks
             self.peak_flops = get_available_flops(device, DTYPES[precision])
         self.restart()
@@ -26,12 +24,8 @@ class Throughput:
     def restart(self) -> None:
         self.clock, self.tokens, self.waited, self.flops = time.perf_counter(), 0, 0.0, 0
 
-    def count(self, batch: MicroBatch, ends_step: bool) -> None:
-        inputs = batch.tensors.inputs
-        assert inputs.read_cells is not None
-        self.flops += 3 * linear_flops(
-            self.config, len(inputs.ids), len(inputs.read_cells)
-        )  # backward is twice forward
+    def count(self, batch: MicroBatch, forward_flops: int, ends_step: bool) -> None:
+        self.flops += 3 * forward_flops  # the backward pass is twice the forward
         self.waited += batch.waited
         self.tokens += batch.totals.tokens * ends_step
 

@@ -78,7 +78,8 @@ def shard(network: Network, trainer: Trainer) -> None:
         # The tied embeddings and the heads stay in the root, so a pass gathers them once however often it uses them.
         for module in [*architectures.layers(network.backbone), network]:
             fully_shard(module, mesh=mesh, reshard_after_forward=True)
-        register_fsdp_forward_method(network, "rank")
+        for name in network.OTHER_PASSES:
+            register_fsdp_forward_method(network, name)
     elif splits_weights(trainer):
         network.chunks_logits = False  # ZeRO-3 gathers at each call of a module, and ranks differ in their chunks
 

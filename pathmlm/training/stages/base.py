@@ -18,6 +18,7 @@ from pathmlm.training.config import TrainConfig, flatten
 from pathmlm.training.path_config import PathConfig
 from pathmlm.training.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.finetune_module import FineTuneModule
+from pathmlm.training.starting_model import masked_lm, set_heads
 
 
 class Stage:
@@ -65,6 +66,14 @@ class Stage:
         """Refuse data or a model that it cannot start from. Returns what else must not change when a run resumes."""
         return {}
 
+    def first_network(self) -> Network:
+        """What a new run starts from."""
+        return masked_lm(self.config.model)
+
+    def fit_to_data(self, network: Network, examples: Store) -> None:
+        """Complete the network, once the training examples are known."""
+        set_heads(network, self.heads(network.layout.kind), examples, self.config)
+
     def splits(self, corpora: Corpora, layout: Layout) -> Splits:
         return tokenize(corpora, self.config, layout)
 
@@ -76,7 +85,7 @@ class Stage:
         """What a user should know about the training targets."""
         return []
 
-    def targets(self, splits: Splits, trainer: Trainer) -> Store:
+    def targets(self, splits: Splits, layout: Layout, trainer: Trainer) -> Store:
         """The examples to train on. All ranks call this, and may share out its work."""
         return splits.train
 
@@ -89,8 +98,8 @@ class Stage:
             items = from_store(targets, splits.train.references, self.config.seed, together, done * size)
         return steps_of(items, size, self.needs_references)
 
-    def collator(self, layout: Layout, micro_size: int) -> Collator:
-        return Collator(layout, self.masking, self.config.seed, micro_size)
+    def collator(self, network: Network, micro_size: int) -> Collator:
+        return Collator(network.layout, self.masking, self.config.seed, micro_size)
 
     @property
     def masking(self) -> Masking:

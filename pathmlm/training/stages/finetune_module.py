@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from pathmlm.data.collate import MicroBatch
+from pathmlm.data.collate import MicroBatch, Tensors
 from pathmlm.model import architectures
 from pathmlm.model.network import Network, read_gold
 from pathmlm.objectives.losses import length_loss, masked_loss, planner_weights
@@ -79,16 +79,12 @@ class FineTuneModule(LightningModule):
 
     def supervised_loss(self, batch: MicroBatch) -> Tensor:
         """This micro-batch's part of the step's loss: the parts of all micro-batches and ranks add up to it."""
+        assert isinstance(batch.tensors, Tensors) and batch.tensors.inputs.read is not None
         objective, (inputs, gold, lengths, owners, sources) = self.config.objective, batch.tensors
-        assert inputs.read is not None
-        metrics, elbo, split = self.metrics, objective.weighting == "elbo", batch.source_columns
-        predicts_length = "length" in self.network.heads
-
-        def record(name: str, total: Tensor, count: Tensor | int) -> None:
-            metrics.add(name, *((total, count) if batch.counts else (0, 0)))
-
+        read, elbo, split = batch.tensors.inputs.read, objective.weighting == "elbo", batch.source_columns
+        predicts_length, record = "length" in self.network.heads, partial(self.record, batch)
         output = self.network(inputs, read_gold(gold), predict_length=predicts_length and sources is None)
-        logp, top, chosen = (grid[:, split:] for grid in (output.values["logp"], output.values["top"], inputs.read))
+        logp, top, chosen = (grid[:, split:] for grid in (output.values["logp"], output.values["top"], read))
         if objective.planner_weight:
             logp = logp * planner_weights(logp, chosen, objective.planner_weight)
         masked = masked_loss(logp, chosen, lengths, elbo).sum()
@@ -96,7 +92,7 @@ class FineTuneModule(LightningModule):
         record("accuracy", top.sum(), chosen.sum())
         if split:
             in_prefix = -output.values["logp"][:, :split].sum()
-            record("prefix_loss", in_prefix, inputs.read[:, :split].sum())
+            record("prefix_loss", in_prefix, read[:, :split].sum())
             masked = masked + in_prefix
         loss = masked / (batch.totals.target_tokens if elbo else batch.totals.masked)
         if predicts_length:
@@ -105,6 +101,15 @@ class FineTuneModule(LightningModule):
             record("length_loss", length, len(lengths))
             loss = loss + objective.length_weight * length / batch.totals.examples
         return loss
+
+    def record(self, batch: MicroBatch, name: str, total: Tensor, count: Tensor | int) -> None:
+        self.metrics.add(name, *((total, count) if batch.counts else (0, 0)))
+
+    def forward_flops(self, batch: MicroBatch) -> int:
+        """Of the linear layers, in the pass of the supervised loss."""
+        assert isinstance(batch.tensors, Tensors) and batch.tensors.inputs.read_cells is not None
+        tokens, logits = len(batch.tensors.inputs.ids), len(batch.tensors.inputs.read_cells)
+        return architectures.linear_flops(self.network.backbone.config, tokens, logits)
 
     def loss(self, batch: MicroBatch) -> Tensor:
         return self.supervised_loss(batch)

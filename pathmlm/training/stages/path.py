@@ -6,18 +6,21 @@ from functools import cached_property
 from lightning import Trainer
 
 from pathmlm.data.store import Store
-from pathmlm.decoding.engine import Engine
 from pathmlm.errors import InputError
+from pathmlm.inference.devices import Executor
+from pathmlm.inference.generator import Generator
+from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
 from pathmlm.training.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.base import Stage
+from pathmlm.training.stages.distillation import distil
 from pathmlm.training.stages.path_module import PathModule
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.rollouts import PathCollator
-from pathmlm.training.stages.teacher import distil
+from pathmlm.training.stages.teacher import OtherTeacher, Teacher, teaching_method
 
 
 class PathStage(Stage):
@@ -35,36 +38,39 @@ class PathStage(Stage):
 
     @cached_property
     def reference(self) -> Network:
-        """The frozen starting model, which is also the teacher."""
-        network = load_any(self.config.model.name).requires_grad_(False)
-        network.compiles = self.config.model.compile and network.packed
-        return network
+        """The starting model, frozen."""
+        return self._frozen(require_masked(load_any(self.config.model.name), "`stage: path`"))
+
+    @cached_property
+    def teacher(self) -> Network:
+        name = self.config.path.teacher.model
+        return self._frozen(load_any(name)) if name else self.reference
 
     @property
     def distils(self) -> bool:
-        return self.config.path.teacher.sources != 0 and self.reference.layout.kind == "pair"
+        return self.config.path.teacher.sources != 0 and self.config.objective.name != "prefix_suffix"
 
     def check_start(self, corpora: Corpora, kind: Kind) -> dict[str, str]:
-        config, teacher = self.config, self.config.path.teacher
+        config, teacher, hashes = self.config, self.config.path.teacher, {}
         if kind == "text":
             raise InputError(
                 f"{config.data.train} is plain text, where `stage: path` needs objective.name `prefix_suffix`."
             )
-        if kind == "suffix" and teacher.sources:
-            raise InputError("plain text has no sources for a teacher. Leave out path.teacher.sources.")
+        if kind == "suffix" and (teacher.sources or teacher.model):
+            raise InputError("plain text has no sources for a teacher. Leave out the path.teacher settings.")
         if kind == "pair" and config.data.streaming and teacher.sources is None:
             raise InputError("the teacher cannot decode all of a stream. Set path.teacher.sources.")
-        if self.reference.layout.kind != kind:
-            how = "on pairs" if kind == "pair" else "with prefix_suffix"
-            raise InputError(
-                f"`stage: path` starts from a model fine-tuned {how}, and {config.model.name} is not one. "
-                "Train that first, and give its folder as model.name."
-            )
-        if config.model.attention not in ("auto", self.reference.layout.attention):
-            raise InputError("`stage: path` keeps the model's attention. Set model.attention to `auto`.")
-        Engine(self.reference, teacher.decoding())  # refuses an order that this model lacks
+        if config.path.uses_reference:
+            self._check_reference(kind)
+            hashes["the starting model's hash"] = fingerprint(self.reference)
+        if teacher.model:
+            if self.teacher.layout.kind != "pair":
+                raise InputError(f"path.teacher.model {teacher.model} was not trained on pairs. Train it first.")
+            hashes["the teacher's hash"] = fingerprint(self.teacher)
+        if self.distils:
+            teaching_method(self.teacher, teacher)
         find_reward(config.path.reward)
-        return {"the starting model's hash": fingerprint(self.reference)}
+        return hashes
 
     def splits(self, corpora: Corpora, layout: Layout) -> Splits:
         return tokenize(corpora, self.config, layout, self.config.path.teacher.sources)
@@ -80,6 +86,13 @@ class PathStage(Stage):
             return []
         taught, found = self._taught(splits), splits.train.source_count()
         notes = [f"The teacher's texts for {taught} sources take the place of the data's targets."]
+        if self.config.path.teacher.model:
+            generator = Generator(
+                Executor(self.teacher), teaching_method(self.teacher, self.config.path.teacher).settings
+            )
+            prompts = map(splits.train.prompt, splits.train.sources(taught))
+            if long := sum(len(one.ids) > generator.limit for one in generator.encode(prompts)):
+                notes.append(f"{long} of them are over the teacher's {generator.limit} tokens. It is given them cut.")
         if self.config.data.streaming:
             notes.append("The rest of the stream is not trained on. Raise path.teacher.sources to use more of it.")
         elif taught < found:
@@ -89,18 +102,40 @@ class PathStage(Stage):
             )
         return notes
 
-    def targets(self, splits: Splits, trainer: Trainer) -> Store:
+    def targets(self, splits: Splits, layout: Layout, trainer: Trainer) -> Store:
         if not self.distils:
             return splits.train
-        path, teacher = self.config.path, self.reference.to(trainer.strategy.root_device)
-        copies = self.config.data.targets_per_source
-        return distil(teacher, trainer, splits.train, path.teacher, find_reward(path.reward), copies)
+        config, network = self.config.path.teacher, self.teacher.to(trainer.strategy.root_device)
+        if config.model:
+            teacher: Teacher = OtherTeacher(network, config, trainer.precision, layout, splits.train)
+            del self.teacher  # which frees its memory for training
+        else:
+            teacher = Teacher(network, config, trainer.precision)
+        store = distil(teacher, trainer, splits.train, layout, config, find_reward(self.config.path.reward))
+        store.repeat(self.config.data.targets_per_source)
+        return store.finish()
 
-    def collator(self, layout: Layout, micro_size: int) -> PathCollator:
-        return PathCollator(layout, self.masking, self.config.seed, micro_size, path=self.config.path)
+    def collator(self, network: Network, micro_size: int) -> PathCollator:
+        return PathCollator(network.layout, self.masking, self.config.seed, micro_size, path=self.config.path)
 
     def module(self, network: Network, schedule_steps: int) -> PathModule:
-        return PathModule(network, self.config, schedule_steps, self.reference)
+        reference = self.reference if self.config.path.uses_reference else None
+        return PathModule(network, self.config, schedule_steps, reference)
+
+    def _frozen(self, network: Network) -> Network:
+        network.compiles = self.config.model.compile and network.packed
+        return network.requires_grad_(False)
+
+    def _check_reference(self, kind: Kind) -> None:
+        model = self.config.model
+        if self.reference.layout.kind != kind:
+            how = "on pairs" if kind == "pair" else "with prefix_suffix"
+            raise InputError(
+                f"`stage: path` starts from a model fine-tuned {how}, and {model.name} is not one. "
+                "Train that first, and give its folder as model.name."
+            )
+        if model.attention not in ("auto", self.reference.layout.attention):
+            raise InputError("`stage: path` keeps the model's attention. Set model.attention to `auto`.")
 
     def _taught(self, splits: Splits) -> int:
         found = splits.train.source_count()

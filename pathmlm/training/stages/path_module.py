@@ -25,8 +25,9 @@ class PathModule(FineTuneModule):
     """The masked loss on the teacher's outputs, plus what pairs of rolled-out paths teach."""
 
     reference: Network
+    """The frozen starting model. It is there only if `PathConfig.uses_reference`."""
 
-    def __init__(self, network: Network, config: TrainConfig, schedule_steps: int, reference: Network) -> None:
+    def __init__(self, network: Network, config: TrainConfig, schedule_steps: int, reference: Network | None) -> None:
         super().__init__(network, config, schedule_steps)
         self.reward = find_reward(config.path.reward)
         vars(self)["reference"] = reference  # not a submodule: so it is never sharded, saved or put in training mode
@@ -37,7 +38,12 @@ class PathModule(FineTuneModule):
 
     def to_device(self, device: torch.device) -> None:
         super().to_device(device)
-        self.reference.to(device)
+        if self.config.path.uses_reference:
+            self.reference.to(device)
+
+    def on_fit_start(self) -> None:
+        if self.config.path.uses_reference:
+            self.reference.to(self.trainer.strategy.root_device)
 
     def loss(self, batch: MicroBatch) -> Tensor:
         assert isinstance(batch, PathBatch)

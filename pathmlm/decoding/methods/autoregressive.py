@@ -1,0 +1,91 @@
+"""A causal or encoder-decoder model, through transformers' own `generate`."""
+
+import logging
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import LogitsProcessor, LogitsProcessorList
+
+from pathmlm.decoding.methods.base import DecodingMethod, Job
+from pathmlm.decoding.results import Generation
+from pathmlm.decoding.sampling import sample
+from pathmlm.decoding.settings import Decoding
+from pathmlm.model.autoregressive import AutoregressiveNetwork
+from pathmlm.model.memory import Cost, check_fit, inference_cost
+from pathmlm.model.packing import first, lengths_of, pad
+from pathmlm.model.transfer import download, upload
+from pathmlm.randomness import rng_at
+
+log = logging.getLogger(__name__)
+
+
+class Autoregressive(DecodingMethod):
+    network: AutoregressiveNetwork
+
+    @property
+    def room(self) -> int:
+        """Half again the longest training target."""
+        return min(self.network.layout.longest_target * 3 // 2, self.layout.max_length // 2)
+
+    def cost(self, source: int, target: int, device: torch.device) -> Cost:
+        config, beams = self.network.backbone.config, self.settings.beams
+        tokens, one_pass = inference_cost(config, False, source, target, beams)
+        cache = 16 * config.hidden_size * config.num_hidden_layers * (source + target)
+        scores = 4 * config.vocab_size * (8 + target * (beams > 1))  # a beam search keeps every step's
+        cost = Cost(tokens, one_pass + beams * (cache + scores))
+        check_fit(cost, device, f"one row, with {beams} beams of {source + target} tokens,", "Lower beams.")
+        return cost
+
+    @torch.no_grad()
+    def decode(self, jobs: Sequence[Job]) -> list[Generation]:
+        beams, (ids, scores), end = self.settings.beams, self._generate(jobs), self.layout.sep_id
+        texts = [row[: row.index(end) + 1] if end in row else row for row in ids.tolist()]
+        if cut := sum(text[-1] != end for text in texts):
+            log.warning("%d of %d texts had not ended after %d tokens, and are cut there.", cut, len(texts), self.room)
+        return [
+            Generation(self.layout.decode(text), fmean(own[: len(text)]), 1 + beams * (len(text) - 1), ())
+            for text, own in zip(texts, scores.tolist(), strict=True)
+        ]
+
+    def _generate(self, jobs: Sequence[Job]) -> list[np.ndarray]:
+        """The new tokens [jobs, tokens], and values [jobs, any] whose mean over a text's own is its score."""
+        device, causal, sources = self.network.device, self.network.decoder_start is None, [job.source for job in jobs]
+        ids = pad([source[::-1] if causal else source for source in sources])
+        mask = first(lengths_of(sources), ids.shape[1]).astype(np.int64)
+        if causal:  # it goes on from the right end
+            ids, mask = ids[:, ::-1].copy(), mask[:, ::-1].copy()
+        chooser = TokenChooser(self.settings, [job.seed for job in jobs], self.room, device)
+        searches = self.settings.beams > 1
+        output = self.network.backbone.generate(  # type: ignore[operator]
+            input_ids=upload(ids, device),
+            attention_mask=upload(mask, device),
+            max_new_tokens=self.room,
+            num_beams=self.settings.beams,
+            logits_processor=LogitsProcessorList([] if searches else [chooser]),
+            output_scores=searches,
+            return_dict_in_generate=True,
+        )
+        scores = output.sequences_scores[:, None] if searches else torch.stack(chooser.logp, dim=1)
+        return download(output.sequences[:, ids.shape[1] if causal else 1 :], scores.float())
+
+
+class TokenChooser(LogitsProcessor):
+    """Picks each token and notes its log-probability. transformers' sampling would make a text depend on its batch."""
+
+    def __init__(self, settings: Decoding, seeds: list[int], tokens: int, device: torch.device) -> None:
+        self.settings = settings
+        self.logp: list[Tensor] = []
+        if settings.sampling_temperature:
+            self.uniforms = upload(np.stack([rng_at(seed).random(tokens, "f") for seed in seeds]), device)
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        settings, logp = self.settings, scores.log_softmax(-1)
+        if temperature := settings.sampling_temperature:
+            token = sample(logp, self.uniforms[:, len(self.logp)], temperature, settings.top_k, settings.top_p)
+        else:
+            token = logp.argmax(-1)
+        self.logp.append(logp.gather(1, token[:, None])[:, 0])
+        return torch.full_like(scores, -torch.inf).scatter_(1, token[:, None], 0.0)

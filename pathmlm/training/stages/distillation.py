@@ -1,0 +1,95 @@
+"""Path distillation: a teacher's outputs, kept in a cache, become the targets."""
+
+import json
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from lightning import Trainer
+from tqdm import tqdm
+
+from pathmlm.data.store import Example, Store
+from pathmlm.decoding.similarity import Similarity
+from pathmlm.errors import InputError
+from pathmlm.files import write_text
+from pathmlm.model.batch import Ids
+from pathmlm.model.layout import Layout
+from pathmlm.model.memory import batch_limit, naming_the_cure
+from pathmlm.randomness import seed_at
+from pathmlm.sequences import batched, batched_within
+from pathmlm.training.distributed.strategies import autocast
+from pathmlm.training.path_config import TeacherConfig
+from pathmlm.training.stages.teacher import Teacher
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+SOURCES_PER_FILE = 32
+
+
+class CacheFile(NamedTuple):
+    """It holds each source's candidates as the student's tokens, the teacher's choice first."""
+
+    path: Path
+    sources: tuple[Ids, ...]
+
+
+def distil(
+    teacher: Teacher, trainer: Trainer, data: Store, layout: Layout, config: TeacherConfig, reward: Similarity
+) -> Store:
+    """One example for each of `config.sources` sources.
+
+    The sources and their files do not depend on the run's seed, so runs share the cache, and a broken one goes on where
+    it stopped. The ranks share out the files.
+    """
+    folder = Path(config.cache_dir) / f"v{FORMAT_VERSION}-{teacher.fingerprint}"
+
+    def files() -> Iterator[CacheFile]:
+        chunks = batched(data.sources(config.sources), SOURCES_PER_FILE)
+        return (CacheFile(folder / f"{seed_at(*teacher.address(chunk)):016x}.json", chunk) for chunk in chunks)
+
+    count = min(data.source_count(), config.sources or math.inf)
+    own, total = (
+        islice(files(), trainer.global_rank, None, trainer.world_size),
+        count / SOURCES_PER_FILE / trainer.world_size,
+    )
+    _decode(teacher, tqdm(own, "Teacher", math.ceil(total), disable=None if trainer.is_global_zero else True, delay=1))
+    trainer.strategy.barrier()
+
+    outputs = Store.create()
+    for file, chunk in files():
+        for source, found in zip(chunk, json.loads(file.read_text(encoding="utf-8")), strict=True):
+            candidates = [tuple(target) for target in found if 1 < len(target) <= layout.max_length - len(source)]
+            if config.choice == "reward" and len(candidates) > 1:
+                references = data.references(source)
+                candidates.sort(key=lambda tokens: -reward(layout.decode(tokens), references))
+            if candidates:
+                outputs.add(Example(source, candidates[0]))
+    if lost := count - len(outputs):
+        found = f"the teacher's texts for {lost} of {count} sources are empty, or too long for the model."
+        if not len(outputs):
+            raise InputError(f"{found} Check them with `pathmlm generate`, and train the teacher further.")
+        log.warning("Leaving some sources out: %s", found)
+    return outputs
+
+
+def _decode(teacher: Teacher, files: Iterable[CacheFile]) -> None:
+    """Write those that are missing. As many as fill the device are decoded together, in the same groups every time."""
+    method, device = teacher.method, teacher.method.network.device
+
+    def group_size(file: CacheFile) -> int:
+        return batch_limit(
+            method.cost(max(map(len, file.sources)), method.room, device).times(len(file.sources)), device
+        )
+
+    with naming_the_cure("Lower the paths, lengths or beams of path.teacher."), autocast(device, teacher.precision):
+        for group in batched_within((file, group_size(file)) for file in files):
+            if not all(file.path.exists() for file in group):
+                candidates = teacher.candidates([source for file in group for source in file.sources])
+                for file in group:
+                    found = list(islice(candidates, len(file.sources)))
+                    if not file.path.exists():
+                        write_text(file.path, json.dumps(found))
