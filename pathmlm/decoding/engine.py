@@ -27,7 +27,7 @@ from pathmlm.decoding.settings import DEFAULT_STEPS, Decoding
 from pathmlm.decoding.state import SearchState, Start
 from pathmlm.decoding.trace import Trace
 from pathmlm.errors import InputError
-from pathmlm.model.batch import PackedBatch
+from pathmlm.model.batch import Cache, PackedBatch
 from pathmlm.model.heads import Predictions
 from pathmlm.model.memory import Cost, inference_cost
 from pathmlm.model.network import Network
@@ -103,11 +103,11 @@ class Engine:
                 if not np.any(planner.masks):
                     return
 
-    def encode(self, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
+    def encode(self, batch: PackedBatch) -> tuple[Tensor, Cache | None]:
         output = self.network(batch, record_cache=self.prefix, predict_length=True)
         return output.length_logits, output.cache
 
-    def fill(self, state: SearchState, plan: FillPlan, cache: Tensor | None) -> tuple[SearchState, Tensor | None]:
+    def fill(self, state: SearchState, plan: FillPlan, cache: Cache | None) -> tuple[SearchState, Cache | None]:
         """Predict every mask. Sources that have no `cache` yet join this pass, which then returns one."""
         settings, masked = self.settings, state.masked
         is_last = state.real.cumsum(-1) == state.real.sum(-1, keepdim=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pathmlm.model.batch import Ids
-from pathmlm.model.memory import batch_limit, inference_cost
+from pathmlm.model.memory import batch_limit, cost_of_one_more
 from pathmlm.model.network import Network, read_gold
 from pathmlm.model.packing import Sources, first_equal, lengths_of, pad
 from pathmlm.model.transfer import to_device, upload
@@ -87,9 +87,7 @@ class GoldTexts:
     ) -> Reading:
         """Run each of `texts` with its `masked` positions. It has at most `counts` to `read`; with none, it is idle."""
         network, sources, width = self.network, self.sources, self.tokens.shape[1]
-        cost = inference_cost(network.backbone.config, sources.prefix, sources.ids.shape[1], width)
-        if sources.prefix:  # a source is encoded once, but its keys are laid out for each row, so they count a little
-            cost = cost._replace(tokens=width + sources.ids.shape[1] // 8)
+        cost = cost_of_one_more(network.backbone.config, sources.prefix, sources.ids.shape[1], width)
         size = batch_limit(cost, network.device)
         running, outputs = np.flatnonzero(counts), []
         for rows in np.array_split(running, -(-len(running) // size)):

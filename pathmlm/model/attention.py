@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from pathmlm.model.batch import AttentionGroup
+from pathmlm.model.batch import AttentionGroup, Cache
 
 IMPLEMENTATION = "pathmlm"
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -18,13 +18,10 @@ KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacken
 
 
 class PackedAttention:
-    """The attention of one pass. A cache is [calls, 2, source tokens, heads, head size]: keys and values.
-
-    It has an entry for each call and not for each layer, since ALBERT calls one layer many times.
-    """
+    """The attention of one pass."""
 
     def __init__(
-        self, groups: tuple[AttentionGroup, ...], cache: Tensor | None, records: bool, wanted: Tensor | None
+        self, groups: tuple[AttentionGroup, ...], cache: Cache | None, records: bool, wanted: Tensor | None
     ) -> None:
         self.groups, self.cache, self.calls = groups, cache, 0
         self.recorded: list[Tensor] | None = [] if records else None
@@ -43,16 +40,14 @@ class PackedAttention:
         """One layer's attention. All are [tokens, heads, head size]."""
         if self.recorded is not None:
             source_tokens = self.groups[0].tokens
-            self.recorded += [key[:source_tokens], value[:source_tokens]]
+            self.recorded.append(torch.stack([key[:source_tokens], value[:source_tokens]]))
         if self.cache is not None:
-            key, value = torch.cat([self.cache[self.calls, 0], key]), torch.cat([self.cache[self.calls, 1], value])
+            source_key, source_value = self.cache[self.calls].unbind()
+            key, value = torch.cat([source_key, key]), torch.cat([source_value, value])
             self.calls += 1
         with sdpa_kernel(KERNELS):
             mixed = [_attend(group, query, key, value, window, dropout, scale) for group in self.groups]
         return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
-
-    def recorded_cache(self) -> Tensor | None:
-        return torch.stack(self.recorded).unflatten(0, (-1, 2)) if self.recorded else None
 
 
 def _attend(

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 Ids = tuple[int, ...]
+Cache = tuple[Tensor, ...]
+"""The sources' keys and values, [2, tokens, heads, head size], for each attention call: ALBERT reuses one layer."""
 
 
 class Rows(NamedTuple):

@@ -16,7 +16,9 @@ from transformers import PreTrainedConfig
 from pathmlm.errors import InputError
 from pathmlm.model.architectures import PACKED, feed_forward_size
 
-CPU_TOKENS, GPU_TOKENS = 2**13, 2**16
+GPU_TOKENS = 2**16
+CPU_BYTES = 2**27
+"""About 2,000 tokens of a base model. At four times that, a CPU took 45% longer, since new memory is slow to map."""
 
 
 class Cost(NamedTuple):
@@ -42,7 +44,7 @@ def total_memory(device: torch.device) -> int:
 
 def batch_limit(cost: Cost, device: torch.device, rows: int | None = None) -> int:
     """How many items of this cost make a batch: `rows`, or else enough to fill the device, as far as they fit it."""
-    filling = (GPU_TOKENS if device.type == "cuda" else CPU_TOKENS) // max(1, cost.tokens)
+    filling = GPU_TOKENS // max(1, cost.tokens) if device.type == "cuda" else CPU_BYTES // max(1, cost.bytes)
     return max(1, min(rows or filling, _usable(device) // max(1, cost.bytes)))
 
 
@@ -69,6 +71,12 @@ def inference_cost(config: PreTrainedConfig, prefix: bool, source: int, target: 
     # Fused attention keeps only a mask. An architecture's own keeps several matrices for each head.
     attention = count * queries * length * (8 if config.model_type in PACKED else 16 * config.num_attention_heads)
     return Cost(max(source, count * queries), activations + keys + attention)
+
+
+def cost_of_one_more(config: PreTrainedConfig, prefix: bool, source: int, target: int) -> Cost:
+    """Of a further target behind a source that is there anyway."""
+    none, one = (inference_cost(config, prefix, source, target, count) for count in (0, 1))
+    return Cost(target if prefix else one.tokens, one.bytes - none.bytes)
 
 
 def training_bytes(config: PreTrainedConfig, length: int, recomputes: bool) -> int:

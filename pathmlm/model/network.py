@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 
 from pathmlm.model import architectures, memory
 from pathmlm.model.attention import IMPLEMENTATION, PackedAttention
-from pathmlm.model.batch import AttentionGroup, Ids, PackedBatch
+from pathmlm.model.batch import AttentionGroup, Cache, Ids, PackedBatch
 from pathmlm.model.heads import LengthHead, OrderHead, Predictions, Ranking
 from pathmlm.model.layout import Layout
 from pathmlm.model.packing import Sources
@@ -45,7 +45,7 @@ class Output(NamedTuple):
     """The reader's values by name, [targets, width, ...], zero where nothing was read."""
     length_logits: Tensor | None
     """[sources, max_length + 1]"""
-    cache: Tensor | None
+    cache: Cache | None
     hidden: Tensor | None
     """[targets, width, hidden size]"""
 
@@ -100,7 +100,7 @@ class Network(nn.Module):
         self,
         batch: PackedBatch,
         reader: Reader | None = None,
-        cache: Tensor | None = None,
+        cache: Cache | None = None,
         *,
         record_cache: bool = False,
         predict_length: bool = False,
@@ -117,7 +117,7 @@ class Network(nn.Module):
         return Output(
             values=self._read(states.index_select(0, read), batch, reader) if reader else {},
             length_logits=self._length_logits(states, batch.groups[0]) if predict_length else None,
-            cache=attention.recorded_cache(),
+            cache=tuple(attention.recorded) if attention.recorded else None,
             hidden=states[batch.places] if hidden else None,
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.model.batch import AttentionGroup, Ids, PackedBatch, Rows
+from pathmlm.model.batch import AttentionGroup, Cache, Ids, PackedBatch, Rows
 
 SMALLEST_BUCKET = 16
 
@@ -51,7 +51,7 @@ class Sources:
     def __init__(self, rows: Sequence[Sequence[int]], prefix: bool, bucketed: bool = False) -> None:
         self.prefix, self.bucketed, self.lengths = prefix, bucketed, lengths_of(rows)
         self.ids = pad(rows, width=self.rounded(self.lengths.max()))
-        self.cache: Tensor | None = None
+        self.cache: Cache | None = None
         """Their keys and values, once a pass has recorded them. They then stay out of later passes."""
 
     @classmethod

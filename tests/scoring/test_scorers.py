@@ -107,7 +107,7 @@ def test_scores_do_not_depend_on_batching_or_neighbours(any_network, scorer, mon
     pairs = [(context, option) for context in ("Oslo", "It will be rainy, expect") for option in OPTIONS]
     texts, _ = continuations.prepare(any_network.layout, pairs, settings)
     together = [score.logp for score in continuations.score(texts, settings, Executor(any_network))]
-    monkeypatch.setattr(memory, "CPU_TOKENS", 1)
+    monkeypatch.setattr(memory, "CPU_BYTES", 1)
     assert together == pytest.approx(
         [next(continuations.score([t], settings, Executor(any_network))).logp for t in texts], abs=5e-4
     )
