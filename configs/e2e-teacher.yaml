@@ -1,5 +1,5 @@
 # pathmlm train --config configs/e2e-teacher.yaml --data.train DATA/e2e_nlg/train.jsonl.gz
-# distilgpt2 on the rows of e2e.yaml: the baseline, and the teacher of e2e-student.yaml. Sized for two CPU cores.
+# distilgpt2 on the rows of e2e.yaml: a baseline, and a teacher for path.teacher.model. Sized for two CPU cores.
 stage: autoregressive
 run_dir: runs/e2e-teacher
 model:
