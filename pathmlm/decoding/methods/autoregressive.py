@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -15,15 +16,23 @@ from pathmlm.decoding.sampling import sample
 from pathmlm.decoding.settings import Decoding
 from pathmlm.model.autoregressive import AutoregressiveNetwork
 from pathmlm.model.memory import Cost, check_fit, inference_cost
+from pathmlm.model.network import Network
 from pathmlm.model.packing import first, lengths_of, pad
 from pathmlm.model.transfer import download, upload
 from pathmlm.randomness import rng_at
 
 log = logging.getLogger(__name__)
 
+CPU_BATCH = 64
+
 
 class Autoregressive(DecodingMethod):
     network: AutoregressiveNetwork
+
+    def __init__(self, network: Network, settings: Decoding) -> None:
+        if network.device.type == "cpu":  # a step has one token for each row, so the usual batch would be too small
+            settings = replace(settings, batch_size=settings.batch_size or CPU_BATCH)
+        super().__init__(network, settings)
 
     @property
     def room(self) -> int:
