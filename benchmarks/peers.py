@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers.pytorch_utils import Conv1D
 
 from pathmlm.model.cpu.int8 import Int8Linear
 from pathmlm.model.cpu.prepacked import PrepackedLinear
@@ -50,13 +49,8 @@ def bart(**changes: int) -> torch.nn.Module:
 
 
 def packed(model: torch.nn.Module, int8: bool) -> torch.nn.Module:
-    """A copy with pathmlm's linear layers. GPT-2's are Conv1D, and are converted first."""
+    """A copy with pathmlm's linear layers."""
     model = copy.deepcopy(model)
-    for name, layer in list(model.named_modules()):
-        if isinstance(layer, Conv1D):
-            linear = torch.nn.Linear(*layer.weight.shape, device="meta")
-            linear.weight, linear.bias = torch.nn.Parameter(layer.weight.T.contiguous()), layer.bias
-            model.set_submodule(name, linear)
     replace_linears(model, Int8Linear if int8 else PrepackedLinear)
     return model
 

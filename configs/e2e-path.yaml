@@ -12,6 +12,8 @@ data:
   targets_per_source: 2
 objective:
   min_rate: 0.3
+  length_regression: false
+  crf: false
 path:
   pair_every: 16
   teacher:

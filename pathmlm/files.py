@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from uuid import uuid4
 
 from pathmlm.errors import InputError, first_line
 
@@ -28,9 +29,12 @@ def writing(path: Path | str, *others: type[Exception]) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path beside `path`; what is written there takes the name `path` once it is whole."""
-    scratch = path.with_name(f".{path.name}.partial")
+def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
+    """Yield a scratch path beside `path`; what is written there takes the name `path` once it is whole.
+
+    If `shared`, several processes may be writing the same file.
+    """
+    scratch = path.with_name(f".{path.name}{uuid4().hex * shared}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove(scratch)

@@ -124,3 +124,11 @@ def with_order_head(network):
 def assert_same_results(found, expected, tolerance=1e-4):
     assert [(r.text, r.path, r.passes) for r in found] == [(r.text, r.path, r.passes) for r in expected]
     assert [r.score for r in found] == pytest.approx([r.score for r in expected], abs=tolerance)
+
+
+def with_crf_head(network):
+    """A random CRF head that matters."""
+    torch.manual_seed(0)
+    for weight in network.add_head("crf").parameters():
+        weight.data.normal_(0, 0.2)
+    return network

@@ -70,7 +70,7 @@ def main(arguments: list[str]) -> None:
             examples = few_shot_examples(parsed.examples, parsed.shots, columns)
             with open_executor(parsed.model, placement, identified=bool(path)) as executor:
                 network, generator = executor.network, Generator(executor, decoding, examples)
-                report = against_references(generator, rows, parsed.bleu_tokenizer, journal(network.fingerprint))
+                report = against_references(generator, rows, parsed.bleu_tokenizer, journal(generator.fingerprint))
         report["pathmlm"] = provenance(dict(parsed.items()), network) | report["pathmlm"]
         rich.print(task_table(report) if tasks else generation_table(report["results"]))
         if not tasks:

@@ -60,7 +60,7 @@ def main(arguments: list[str]) -> None:
             raise InputError(f"method `{method}` follows no path to draw. Leave out --show and --report.")
         total = None if piped else check_all(inputs(), generator)
         asked, echoed = tee(check_each(piped_inputs(columns), generator)) if piped else (inputs(), inputs())
-        content = corpus and path and f"{executor.network.fingerprint} {fingerprint_of(corpus.shards)}"
+        content = corpus and path and f"{generator.fingerprint} {fingerprint_of(corpus.shards)}"
         resumable = identity(content, *parser.flags_and_defaults(parsed)) if content else None
         output = stack.enter_context(Output(path, resumable, parsed.overwrite))
         first = [row.source for row in islice(inputs(), min(output.done, REPORT_ROWS))]

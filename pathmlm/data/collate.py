@@ -15,7 +15,6 @@ from torch import Tensor
 from pathmlm.data.sampler import Position, Step
 from pathmlm.data.shuffling import by_length, equal_parts
 from pathmlm.data.store import Example, Store
-from pathmlm.model.autoregressive import Sequences
 from pathmlm.model.batch import Ids, PackedBatch
 from pathmlm.model.layout import Layout
 from pathmlm.model.packing import Sources, lengths_of, pad
@@ -75,6 +74,8 @@ class Tensors(NamedTuple):
     """[targets]: the row of each one's source."""
     sources: PackedBatch | None
     """For the length head under full attention, where the sources in `inputs` can see how long the target is."""
+    source_tokens: Tensor
+    """[targets, source width], padded with −1."""
 
 
 class Part(NamedTuple):
@@ -90,7 +91,8 @@ class Part(NamedTuple):
 class MicroBatch:
     """What one pass trains on."""
 
-    tensors: Tensors | Sequences
+    tensors: tuple[object, ...]
+    """`Tensors`, unless the stage packs its own."""
     totals: Totals
     counts: bool
     source_columns: int = 0
@@ -145,13 +147,16 @@ class Collator:
 
     def validation_parts(self, store: Store) -> list[Part]:
         """The same masks in every run, and as many parts for every rank."""
-        rows = [self._masked(example, i, "validation", i) for i, example in enumerate(store.examples())]
+        rows = self.validation_rows(store)
         totals = Totals.of(rows)
         parts = [Part(group, totals) for group in batched(_sorted(rows), self.micro_size)]
         # Shuffled, so that trainer.limit_val_batches does not pick the shortest rows.
         parts = [parts[i] for i in rng_at("validation").permutation(len(parts))]
         parts += [Part(rows[:1], totals, counts=False)] * (-len(parts) % self.ranks)
         return parts[self.rank :: self.ranks]
+
+    def validation_rows(self, store: Store) -> list[MaskedExample]:
+        return [self._masked(example, i, "validation", i) for i, example in enumerate(store.examples())]
 
     def training_batch(self, part: Part) -> MicroBatch:
         """A stage may add to it."""
@@ -173,7 +178,8 @@ class Collator:
             inputs = inputs._replace(places=torch.hstack([inputs.groups[0].queries.places[:, :columns], inputs.places]))
         inputs = inputs.reading(torch.from_numpy(chosen), int(chosen.sum()))
         alone = sources.pack_alone() if self.layout.kind == "pair" and not prefix else None
-        tensors = Tensors(inputs, torch.from_numpy(gold), torch.from_numpy(lengths), torch.from_numpy(owners), alone)
+        own, source_tokens = map(torch.from_numpy, (owners, sources.padded(owners)))
+        tensors = Tensors(inputs, torch.from_numpy(gold), torch.from_numpy(lengths), own, alone, source_tokens)
         return MicroBatch(tensors, part.totals, part.counts, columns)
 
     def _masked(self, example: Example, place: int, *address: int | str) -> MaskedExample:

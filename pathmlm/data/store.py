@@ -99,6 +99,11 @@ class Store:
         """How many examples have a `source` or `target` of each length."""
         return dict(self.connection.execute(f"SELECT length({part}) / 4, count(*) FROM examples GROUP BY 1"))
 
+    def some_lengths(self, count: int = 10_000) -> list[tuple[int, int]]:
+        """Of the source and the target, for examples that are spread as in `sources`."""
+        query = "SELECT length(source) / 4, length(target) / 4 FROM examples ORDER BY key, id LIMIT ?"
+        return self.connection.execute(query, [count]).fetchall()
+
     def source_count(self) -> int:
         return self.connection.execute("SELECT count(DISTINCT key) FROM examples").fetchone()[0]
 

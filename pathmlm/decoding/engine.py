@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from pathmlm.decoding.beam import keep_best
 from pathmlm.decoding.compiling import compiled
+from pathmlm.decoding.neighbours import choose_chain
 from pathmlm.decoding.orders import ORDERS, Order
 from pathmlm.decoding.planner import FillPlan, Planner, RemaskPlan
 from pathmlm.decoding.proposals import PROPOSALS
@@ -28,11 +29,13 @@ from pathmlm.decoding.state import SearchState, Start
 from pathmlm.decoding.trace import Trace
 from pathmlm.errors import InputError
 from pathmlm.model.batch import Cache, PackedBatch
+from pathmlm.model.crf_head import OPTIONS, Lattice
 from pathmlm.model.heads import Predictions
 from pathmlm.model.memory import Cost, inference_cost
-from pathmlm.model.network import Network
+from pathmlm.model.network import Network, Output
 from pathmlm.model.packing import Sources
 from pathmlm.model.transfer import download, to_device
+from pathmlm.objectives.crf import Field
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -55,7 +58,9 @@ class Engine:
     ) -> None:
         name = settings.order or ("learned" if "order" in network.heads else "confidence")
         if name == "learned" and "order" not in network.heads:
-            raise InputError("this model has no order head. Train one with `stage: path`, or choose another order.")
+            raise InputError(
+                "this model has no order head. Train one with `stage: path` or `order`, or choose another order."
+            )
         self.network, self.settings = network, replace(settings, order=name)
         self.order, self.learned = order or ORDERS[name], name == "learned"
         self.closes_anywhere, self.keeps_hidden = closes_anywhere, keeps_hidden
@@ -68,6 +73,8 @@ class Engine:
         steps = min(length, settings.steps or (DEFAULT_STEPS if settings.threshold is None else length))
         # The trace; the proposals; tables of position by position; and compiled, all logits at once.
         per_token = 64 * steps + 24 * settings.paths + 32 * length + 16 * config.vocab_size * self.network.compiles
+        if settings.crf and "crf" in self.network.heads:
+            per_token += OPTIONS * (8 * config.hidden_size + 5 * source + 64 * OPTIONS)
         tokens, network_bytes = inference_cost(config, self.prefix, source, length, settings.paths)
         return Cost(tokens, network_bytes + settings.paths * length * per_token)
 
@@ -115,6 +122,8 @@ class Engine:
         def reader(logits: Tensor, cells: Tensor) -> dict[str, Tensor]:
             may_close = self.closes_anywhere or is_last.flatten()[cells]
             logp = without_special(logits.log_softmax(-1), self.banned, self.closing_id, may_close)
+            if plan.source is not None:
+                return dict(zip(("unary", "options"), logp.topk(min(OPTIONS, logp.shape[1])), strict=True))
             if plan.uniforms is None:
                 token = logp.argmax(-1)
             else:
@@ -124,9 +133,21 @@ class Engine:
             return values | ({"measure": self.order.measure(logp)} if self.order.measure else {})
 
         batch = plan.batch.with_targets(state.tokens).reading(masked, plan.masks)
-        output = self.network(batch, reader, cache, record_cache=self.prefix and cache is None, hidden=self.learned)
-        new = {name: value.where(masked, getattr(state, name)) for name, value in output.values.items()}
+        hidden = self.learned or plan.source is not None
+        output = self.network(batch, reader, cache, record_cache=self.prefix and cache is None, hidden=hidden)
+        values = output.values if plan.source is None else self._together(state, plan, output)
+        new: dict[str, Any] = {name: value.where(masked, getattr(state, name)) for name, value in values.items()}
         return state._replace(**new, hidden=output.hidden), output.cache
+
+    def _together(self, state: SearchState, plan: FillPlan, output: Output) -> dict[str, Tensor]:
+        """Each position's token in the CRF's chain. Its marginal probability knows of clashes with its neighbours."""
+        assert output.hidden is not None and plan.source is not None
+        lattice = Lattice(output.hidden, output.values["options"], plan.source)
+        field = Field.of(self.network, lattice, output.values["unary"], state.tokens, state.masked, state.real)
+        chosen, marginals = choose_chain(field, self.settings, plan.uniforms)
+        tokens, logp = (values.gather(2, chosen[..., None])[..., 0] for values in (field.options, marginals))
+        measures = {"measure": self.order.measure(marginals.flatten(0, 1)).view_as(logp)} if self.order.measure else {}
+        return {"tokens": tokens, "logp": logp, **measures}
 
     def remask(self, state: SearchState, plan: RemaskPlan) -> tuple[SearchState, Tensor]:
         """The next state, and the priorities that led to it."""

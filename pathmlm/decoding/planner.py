@@ -24,6 +24,8 @@ class FillPlan(NamedTuple):
     """At least the number of masks in all rows together."""
     uniforms: Tensor | None
     """[rows, width], to sample with."""
+    source: Tensor | None
+    """[rows, source width], for the CRF head."""
 
 
 class RemaskPlan(NamedTuple):
@@ -44,26 +46,30 @@ class Planner:
         self.width = sources.rounded(self.lengths.max())
         self.tokens = pad([start.target for start in starts], width=self.width)
         self.owners = np.array([start.source for start in starts])
-        self.free = (self.tokens == network.layout.mask_id) & first(self.lengths, self.width)
-        self.masks = self.free.sum(1)
+        self.masked = (self.tokens == network.layout.mask_id) & first(self.lengths, self.width)
+        self.masks = self.masked.sum(1)
         """In each path, at this step."""
         self.schedule = self._schedule()
         self.paths = self._most_paths()
         self.beam = int(self.paths.max())
         weights = hash_weights(self.width, network.backbone.config.vocab_size) if self.beam > 1 else None
         self.hash_weights = None if weights is None else upload(weights, self.device)
+        uses_crf = settings.crf and "crf" in network.heads
+        self.source = upload(sources.padded(self.owners.repeat(self.beam)), self.device) if uses_crf else None
         self._packed: tuple[np.ndarray, PackedBatch] | None = None
 
     def first_state(self) -> SearchState:
-        free, leads = self.free.repeat(self.beam, 0), np.arange(len(self.starts) * self.beam) % self.beam == 0
+        known = [() if start.logp is None else start.logp.tolist() for start in self.starts]
+        logp, free = pad(known, np.float32, self.width), self.masked | first(lengths_of(known), self.width)
+        masked, leads = self.masked.repeat(self.beam, 0), np.arange(len(self.starts) * self.beam) % self.beam == 0
         return SearchState(
             tokens=upload(self.tokens.repeat(self.beam, 0), self.device),
-            logp=torch.zeros(free.shape, device=self.device),
-            measure=torch.zeros(free.shape, device=self.device),
+            logp=upload(logp.repeat(self.beam, 0), self.device),
+            measure=torch.zeros(masked.shape, device=self.device),
             real=upload(first(self.lengths, self.width).repeat(self.beam, 0), self.device),
-            free=upload(free, self.device),
-            masked=upload(free & leads[:, None], self.device),
-            parent=torch.arange(len(free), device=self.device),
+            free=upload(free.repeat(self.beam, 0), self.device),
+            masked=upload(masked & leads[:, None], self.device),
+            parent=torch.arange(len(masked), device=self.device),
         )
 
     def fill(self, step: int) -> FillPlan:
@@ -80,7 +86,7 @@ class Planner:
             )
             self._packed = (lengths, batch) if step > 1 else None
         draws = self._uniforms(step, paths) if self.settings.sampling_temperature else None
-        return FillPlan(batch, self.sources.rounded(paths @ self.masks), draws)
+        return FillPlan(batch, self.sources.rounded(paths @ self.masks), draws, self.source)
 
     def remask(self, step: int) -> RemaskPlan | None:
         """None after the last step."""

@@ -14,7 +14,7 @@ Settings = TypeVar("Settings")
 
 SEARCH = ("steps", "paths", "order", "proposals", "threshold", "choice", "samples")
 USED_BY = {
-    "parallel": (*SEARCH, "length", "lengths"),
+    "parallel": (*SEARCH, "length", "lengths", "crf", "judge"),
     "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
     "left_to_right": ("beams", "max_tokens", "stop", "skip_blank", "trailing_masks"),
     "gibbs": ("length", "sites", "iterations", "metropolis"),
@@ -84,6 +84,10 @@ class Decoding:
     """`gibbs`: accept or reject each change by Metropolis-Hastings, at one more pass per token and iteration."""
     skip_blank: bool = False
     """`blocks`, `left_to_right`: ignore stop strings, such as a newline, in the blank space before the first word."""
+    crf: bool = True
+    """Choose neighbouring tokens together, among the 16 likeliest at each position, if the model has a CRF head."""
+    judge: str | None = None
+    """A model of `stage: autoregressive`, which picks the final text among the candidates in one pass of each."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
@@ -134,6 +138,10 @@ class Decoding:
             yield "length fixes the length, and lengths tries several. Give one of them."
         if self.threshold is not None and self.paths > 1:
             yield "threshold decides what is kept, which leaves no paths to choose from. Give one of them."
+        if self.judge and self.choice != "stored":
+            yield "judge and choice both pick the final text. Give one of them."
+        if self.judge and self.paths * self.lengths * self.samples == 1:
+            yield "judge has only one candidate to pick from. Raise lengths, paths or samples."
         if self.temperature == 0 and self.samples > 1:
             yield "at temperature 0 all samples are the same. Raise temperature, or drop samples."
         if self.beams > 1 and self.sampling_temperature:

@@ -19,6 +19,8 @@ class Start(NamedTuple):
     """How many positions to re-mask after each step but the last. Default: as the settings say."""
     noise: np.ndarray | None = None
     """[steps, draws, length]: random numbers for the order. The last step's serve all later ones."""
+    logp: np.ndarray | None = None
+    """[length], to go on from the middle of a path: its tokens' log-probabilities. All can then be re-masked."""
 
 
 class SearchState(NamedTuple):

@@ -7,6 +7,7 @@ from itertools import chain, islice, tee
 from typing import NamedTuple
 
 from pathmlm.data.prompts import Prompt, Source, prompt_for
+from pathmlm.decoding.judge import judge_for
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.registry import method_for
 from pathmlm.decoding.results import Generation
@@ -46,6 +47,12 @@ class Generator:
             asked = f"length {length}" if length else f"max_tokens {settings.max_tokens}"
             raise InputError(f"{asked} does not fit the model's {self.layout.max_length} tokens. Lower it.")
 
+    @property
+    def fingerprint(self) -> str:
+        """Of all the weights that decide its texts."""
+        judge = self.settings.judge and judge_for(self.executor.network, self.settings.judge)
+        return self.executor.network.fingerprint + (judge.fingerprint if judge else "")
+
     def encode(self, sources: Iterable[Source]) -> Iterator[Encoded]:
         for chunk in batched(sources, self.settings.batch_size or TOKENISED_AT_ONCE):
             prompts = [prompt_for(self.layout, source, self.examples) for source in chunk]
@@ -76,7 +83,7 @@ class Generator:
         """With each source cut to leave room for its target."""
         for prompt, ids in encoded:
             fitted = ids if len(ids) <= self.limit else prompt.tokens(self.layout, self.limit, self.method.encode)
-            yield Job(fitted, self.target, traced=traced)
+            yield Job(fitted, self.target, traced=traced, prompt=prompt.text)
 
     def run(self, encoded: Iterable[Encoded], skip: int = 0, traced: bool = False) -> Iterator[Generation]:
         """One result for each checked source after the first `skip`, in order."""

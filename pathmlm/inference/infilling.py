@@ -28,9 +28,10 @@ def fill(network: Network, texts: Sequence[str], sources: Sequence[Source], sett
         raise InputError(f"{unmasked} have no {mask}. Write one for each token to fill.")
     if len(sources) not in (1, len(texts)):
         raise InputError(f"there are {len(sources)} sources for {len(texts)} texts. Give one, or one for each text.")
-    encoded = layout.sources([prompt_for(layout, source).text for source in sources])
+    prompts = [prompt_for(layout, source).text for source in sources]
+    asked = cycle(zip(layout.sources(prompts), prompts, strict=True))
     masked = [MaskedText(layout, text) for text in texts]
-    jobs = [Job(source, text.target) for source, text in zip(cycle(encoded), masked)]
+    jobs = [Job(source, text.target, prompt=prompt) for (source, prompt), text in zip(asked, masked, strict=False)]
     if long := RowCount(len(job.source) + len(job.target or ()) > layout.max_length for job in jobs):
         raise InputError(f"{long} are over the model's {layout.max_length} tokens. Shorten them.")
     method = Parallel(network, settings)

@@ -21,7 +21,7 @@ from pathmlm.errors import InputError
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network, read_gold
-from pathmlm.model.packing import first, lengths_of, pad
+from pathmlm.model.packing import Sources, first, lengths_of, pad
 
 
 def is_autoregressive(config: PreTrainedConfig) -> bool:
@@ -55,21 +55,25 @@ class Sequences(NamedTuple):
     cells: Tensor
     """[target tokens]: the places in the decoder's flattened rows that predict them."""
     gold: Tensor  # [target tokens]
+    owners: Tensor | None
+    """[targets]: the row of each one's source, where an encoder reads each source once."""
 
 
 def pack_sequences(sources: Sequence[Ids], targets: Sequence[Ids], decoder_start: int | None) -> Sequences:
     """A causal model has no `decoder_start`. It never sees the padding to its right, and so needs no mask."""
     if decoder_start is None:
         rows = [(source + target)[:-1] for source, target in zip(sources, targets, strict=True)]
-        inputs, given = {"input_ids": pad(rows)}, lengths_of(sources) - 1
+        inputs, given, owners = {"input_ids": pad(rows)}, lengths_of(sources) - 1, None
     else:
-        rows, ids, given = [(decoder_start, *target[:-1]) for target in targets], pad(sources), np.zeros(len(targets))
-        mask = first(lengths_of(sources), ids.shape[1]).astype(np.int64)
-        inputs = {"input_ids": ids, "attention_mask": mask, "decoder_input_ids": pad(rows)}
+        rows, given = [(decoder_start, *target[:-1]) for target in targets], np.zeros(len(targets))
+        distinct, owners = Sources.distinct(sources, prefix=True)
+        mask = first(distinct.lengths, distinct.ids.shape[1]).astype(np.int64)
+        inputs = {"input_ids": distinct.ids, "attention_mask": mask, "decoder_input_ids": pad(rows)}
     width = max(map(len, rows))
     cells = np.flatnonzero(first(lengths_of(rows), width) & ~first(given, width))
     tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
-    return Sequences(tensors, torch.from_numpy(cells), torch.from_numpy(np.concatenate(targets)))
+    gold = torch.from_numpy(np.concatenate(targets))
+    return Sequences(tensors, torch.from_numpy(cells), gold, None if owners is None else torch.from_numpy(owners))
 
 
 class AutoregressiveNetwork(Network):
@@ -96,9 +100,15 @@ class AutoregressiveNetwork(Network):
         def select(layer: nn.Module, given: tuple[Tensor, ...]) -> Tensor:
             return given[0].flatten(0, 1).index_select(0, batch.cells)[None]
 
+        inputs: dict[str, object] = dict(batch.inputs)
+        if batch.owners is not None:
+            mask = batch.inputs["attention_mask"]
+            encoded = self.backbone.get_encoder()(input_ids=inputs.pop("input_ids"), attention_mask=mask)
+            encoded.last_hidden_state = encoded.last_hidden_state.index_select(0, batch.owners)
+            inputs |= {"encoder_outputs": encoded, "attention_mask": mask[batch.owners]}
         # A hook, and not the output layer called on its own, since some models scale or cap what it gives.
         with self.backbone.get_output_embeddings().register_forward_pre_hook(select):
-            logits = self.backbone(**batch.inputs, use_cache=False).logits[0].float()
+            logits = self.backbone(**inputs, use_cache=False).logits[0].float()
         return read_gold(batch.gold)(logits, torch.arange(len(logits), device=logits.device))
 
 

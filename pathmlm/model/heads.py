@@ -25,6 +25,34 @@ class LengthHead(nn.Linear):
         return max(2, int((self.bias.softmax(0).cumsum(0) < 0.99).sum()))
 
 
+class LengthRegression(nn.Module):
+    """Adds to the length head's logits a Laplace distribution of the length's logarithm, centred by the source's.
+
+    A classifier has to learn each length on its own. This starts as a line that is fitted to the training data.
+    """
+
+    def __init__(self, hidden_size: int) -> None:
+        super().__init__()
+        self.state = nn.Linear(hidden_size, 2)  # the centre, and the logarithm of the scale
+        self.slope = nn.Parameter(torch.zeros(1))
+        nn.init.zeros_(self.state.weight)
+        nn.init.zeros_(self.state.bias)
+
+    @torch.no_grad()
+    def start_from(self, sources: Tensor, targets: Tensor, smoothing: float) -> None:
+        """Fit the line to the lengths of some examples. The loss spreads each by `smoothing` tokens."""
+        x, y = sources.log(), targets.log()
+        self.slope.fill_(((x - x.mean()) * y).mean() / (x.var(correction=0) + 1e-3))
+        rest = y - self.slope * x
+        scale = ((rest - rest.mean()).abs() + (smoothing + 0.5) / targets).mean()
+        self.state.bias.copy_(torch.stack([rest.mean(), scale.log()]))
+
+    def forward(self, means: Tensor, source_lengths: Tensor, classes: int) -> Tensor:
+        centre, scale = self.state(normalize(means, dim=-1)).split(1, dim=-1)
+        lengths = torch.arange(classes, device=means.device).clamp(min=1)
+        return -(lengths.log() - centre - self.slope * source_lengths.log()).abs() / scale.exp()
+
+
 class Predictions(NamedTuple):
     """Targets whose masks have just been filled, as the order head sees them. All are [rows, width] or wider."""
 
@@ -66,16 +94,19 @@ class OrderHead(nn.Module):
         nn.init.zeros_(self.residual.bias)
         self.spacing = nn.Parameter(torch.zeros(2))
 
+    def start_from(self, spacing: tuple[float, float]) -> None:
+        self.spacing.data.copy_(torch.tensor(spacing))
+
     def forward(self, filled: Predictions, embeddings: Tensor) -> Ranking:
         """`embeddings` are those of the filled tokens."""
-        mixed = self.hidden(_unit(filled.hidden)) + self.token(_unit(embeddings)) + 3 * self.facts(_facts(filled))
+        mixed = self.hidden(unit(filled.hidden)) + self.token(unit(embeddings)) + 3 * self.facts(_facts(filled))
         local = gelu(mixed) * filled.real[:, :, None]
         residual = self.residual(local + gelu(self.context(local.mT).mT))[:, :, 0]
         return Ranking(filled.logp + residual, self.spacing.clamp(min=0))
 
 
-def _unit(vectors: Tensor) -> Tensor:
-    """Length 1 before a linear layer, so that hundreds of dimensions do not drown the few facts."""
+def unit(vectors: Tensor) -> Tensor:
+    """A fixed length before a linear layer, so that hundreds of dimensions do not drown the few facts."""
     return 3 * normalize(vectors.float(), dim=-1)
 
 

@@ -13,7 +13,8 @@ from transformers import PreTrainedModel
 from pathmlm.model import architectures, memory
 from pathmlm.model.attention import IMPLEMENTATION, PackedAttention
 from pathmlm.model.batch import AttentionGroup, Cache, Ids, PackedBatch
-from pathmlm.model.heads import LengthHead, OrderHead, Predictions, Ranking
+from pathmlm.model.crf_head import CRFHead, Lattice
+from pathmlm.model.heads import LengthHead, LengthRegression, OrderHead, Predictions, Ranking
 from pathmlm.model.layout import Layout
 from pathmlm.model.packing import Sources
 from pathmlm.model.transfer import upload
@@ -53,7 +54,7 @@ class Output(NamedTuple):
 class Network(nn.Module):
     """A transformers masked LM, its layout and our heads."""
 
-    OTHER_PASSES: tuple[str, ...] = ("rank",)
+    OTHER_PASSES: tuple[str, ...] = ("rank", "transitions")
     """The methods beside `forward` that use weights, which FSDP must gather for them."""
 
     def __init__(self, backbone: PreTrainedModel, layout: Layout) -> None:
@@ -84,6 +85,8 @@ class Network(nn.Module):
         hidden_size, embedding_size = self.backbone.config.hidden_size, architectures.embedding_size(self.backbone)
         heads: dict[str, Callable[[], nn.Module]] = {
             "length": lambda: LengthHead(hidden_size, self.layout.max_length),
+            "length_regression": lambda: LengthRegression(hidden_size),
+            "crf": lambda: CRFHead(hidden_size, embedding_size),
             "order": lambda: OrderHead(hidden_size, embedding_size),
         }
         self.heads[name] = heads[name]().to(self.device)
@@ -127,6 +130,12 @@ class Network(nn.Module):
         with _without_autocast(embeddings.device):
             return self.heads["order"](predictions, embeddings)
 
+    def transitions(self, lattice: Lattice) -> Tensor:
+        """Run the CRF head on the options of an earlier pass."""
+        embeddings = self.backbone.get_input_embeddings()(lattice.options).detach()
+        with _without_autocast(embeddings.device):
+            return self.heads["crf"](lattice, embeddings)
+
     def banned(self) -> Tensor:
         """The ids that are neither ordinary tokens nor the closing one."""
         if self._banned is None or self._banned.device != self.device:
@@ -150,11 +159,15 @@ class Network(nn.Module):
     def _length_logits(self, states: Tensor, sources: AttentionGroup) -> Tensor:
         rows, head = sources.queries.take(states).float(), self.heads["length"]
         if sources.visible is None:
-            means = rows.mean(1)
+            means, counts = rows.mean(1), torch.ones_like(rows[:, :, :1]).sum(1)
         else:
-            means = (rows * sources.visible[:, :, None]).sum(1) / sources.visible.sum(1, keepdim=True)
+            counts = sources.visible.sum(1, keepdim=True)
+            means = (rows * sources.visible[:, :, None]).sum(1) / counts
         with _without_autocast(states.device):  # bf16 cannot tell neighbouring lengths apart
-            return head(means).float()
+            logits = head(means).float()
+            if "length_regression" in self.heads:
+                return logits + self.heads["length_regression"](means, counts, logits.shape[1])
+            return logits
 
     def _read(self, states: Tensor, batch: PackedBatch, reader: Reader) -> dict[str, Tensor]:
         assert batch.read is not None and batch.read_cells is not None

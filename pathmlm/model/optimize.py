@@ -4,6 +4,7 @@ import logging
 
 import torch
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 from pathmlm.errors import InputError, first_line
 from pathmlm.model.cpu.int8 import Int8Linear
@@ -13,20 +14,26 @@ from pathmlm.model.network import Network
 
 log = logging.getLogger(__name__)
 
+AUTOREGRESSIVE = ("bart", "gpt2", "t5")
+"""Model types that are known to use their linear layers only by calling them."""
+
 
 def optimize(network: Network, int8: bool = False) -> Network:
     """In place, as far as it is known to work. The network can then no longer be trained, moved or saved."""
     fuse_layers(network.backbone)
     on_x86 = network.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    suits = on_x86 and network.packed and network.backbone.dtype == torch.float32 and not network.compiles
+    is_known = network.packed or network.backbone.config.model_type in AUTOREGRESSIVE
+    suits = on_x86 and is_known and network.backbone.dtype == torch.float32 and not network.compiles
     if int8 and not suits:
-        raise InputError("precision int8 needs an x86 CPU, and an architecture that takes prefix attention. Use fp32.")
+        raise InputError(
+            "precision int8 needs an x86 CPU, and an architecture that takes prefix attention or one of "
+            f"{', '.join(AUTOREGRESSIVE)}. Use fp32."
+        )
     if not suits:
         return network
     kind = Int8Linear if int8 else PrepackedLinear
     try:  # the operators are private, so another build of torch may lack them or take other arguments
-        linear = next(layer for layer in network.backbone.modules() if isinstance(layer, nn.Linear))
-        kind(linear)(torch.zeros(2, linear.in_features))
+        kind(torch.ones(16, 16), None)(torch.zeros(2, 16))
     except (AttributeError, RuntimeError, TypeError) as error:
         if int8:
             raise InputError(f"this build of torch cannot run int8 ({first_line(error)}). Use fp32.") from error
@@ -39,4 +46,6 @@ def optimize(network: Network, int8: bool = False) -> Network:
 def replace_linears(module: nn.Module, kind: type[Int8Linear | PrepackedLinear]) -> None:
     for name, layer in list(module.named_modules(remove_duplicate=False)):
         if isinstance(layer, nn.Linear):
-            module.set_submodule(name, kind(layer))
+            module.set_submodule(name, kind(layer.weight.detach(), layer.bias))
+        elif isinstance(layer, Conv1D):  # as GPT-2 keeps its weights
+            module.set_submodule(name, kind(layer.weight.detach().T.contiguous(), layer.bias))

@@ -79,6 +79,10 @@ class Sources:
         places[running] = own_places
         return batch._replace(places=torch.from_numpy(places[same_as]))
 
+    def padded(self, owners: np.ndarray) -> np.ndarray:
+        """[owners, width]: these sources' tokens, then −1."""
+        return np.where(first(self.lengths, self.ids.shape[1]), self.ids, -1)[owners]
+
     def pack_alone(self) -> PackedBatch:
         """With no targets."""
         places, positions, real = self._rows(self.lengths, self.ids.shape[1])

@@ -14,3 +14,11 @@ def preference_loss(tokens: Tensor, order: Tensor, beta: float, penalty: float) 
     winner, loser = (tokens + order).unbind(-1)
     margin = winner - loser
     return -logsigmoid(beta * margin) + penalty * relu(-tokens).sum(-1), margin
+
+
+def group_preference_loss(scores: Tensor, rewards: Tensor) -> Tensor:
+    """[groups]: minus the expected advantage of a choice that is drawn by its score. Both are [groups, group size].
+
+    An advantage is a reward less its group's mean.
+    """
+    return -(scores.softmax(-1) * (rewards - rewards.mean(-1, keepdim=True))).sum(-1)

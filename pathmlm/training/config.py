@@ -8,7 +8,7 @@ from pathmlm.data.columns import Columns
 from pathmlm.errors import at_least, unknown
 from pathmlm.objectives.masking import MASKINGS
 from pathmlm.scoring.settings import SCORER_NAMES, Scoring
-from pathmlm.training.path_config import PathConfig
+from pathmlm.training.path_config import OrderConfig, PathConfig
 
 FORMAT_VERSION = 1
 
@@ -110,6 +110,11 @@ class ObjectiveConfig:
     """The weight of the length head's loss."""
     length_smoothing: float = 1.0
     """The standard deviation, in tokens, of the length head's target around the true length."""
+    length_regression: bool | None = None
+    """Also predict the length by regression on the source's, which takes far fewer examples. Default: true in a new
+    run of the path stage on pairs."""
+    crf: bool | None = None
+    """Train a CRF head, with which decoding chooses neighbouring tokens together. Default: the same."""
 
     def problems(self) -> Iterator[str]:
         yield from at_least(0, self, "planner_weight", "length_weight", "length_smoothing", prefix="objective.")
@@ -186,9 +191,9 @@ class EvaluationConfig:
 class TrainConfig:
     """Fine-tune a masked language model, or optimise its paths."""
 
-    stage: Literal["finetune", "path", "autoregressive"] = "finetune"
-    """`path` is the second stage: model.name is then a model from the first. `autoregressive` fine-tunes a causal or
-    encoder-decoder model, as a baseline or a teacher."""
+    stage: Literal["finetune", "path", "order", "autoregressive"] = "finetune"
+    """`path` trains for few steps, on a teacher's texts. `order` then teaches the frozen model which paths to prefer.
+    `autoregressive` fine-tunes a causal or encoder-decoder model, as a baseline or a teacher."""
     run_dir: str = "runs/default"
     """The run's folder. The same command again resumes it."""
     seed: int = 0
@@ -204,6 +209,7 @@ class TrainConfig:
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     path: PathConfig = field(default_factory=PathConfig)
+    order: OrderConfig = field(default_factory=OrderConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
 

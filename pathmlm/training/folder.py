@@ -24,6 +24,7 @@ FREE_ON_RESUME = (
     "model.activation_checkpointing",
     "model.compile",
     "optimizer.schedule_steps",
+    "order.cache_dir",
     "path.teacher.cache_dir",
     "resume",
     "run_dir",

@@ -105,3 +105,35 @@ class PathConfig:
             self.teacher.decoding()
         except InputError as error:
             yield f"in path.teacher: {error}"
+
+
+@dataclass
+class OrderConfig:
+    """Learning the order from preferences, with the rest of the model frozen (`stage: order`)."""
+
+    steps: int = 4
+    """The number of decoding steps to optimise for."""
+    sources: int | None = None
+    """How many training sources to roll out, each only once. Default: all."""
+    group_size: int = 4
+    """In how many ways each choice of what to keep is made. One of them is the starting order's."""
+    noise: float = 0.5
+    """The scale of the Gumbel noise that makes the others."""
+    spacing: tuple[float, float] = (2.0, 1.0)
+    """As path.spacing, for a model that has no order head yet."""
+    reward: str = "bleu"
+    """As path.reward."""
+    preference_weight: float = 1.0
+    """The weight of the preference loss."""
+    support_weight: float = 1.0
+    """The weight of predicting, for each token, how far the references hold its n-grams."""
+    cache_dir: str = "runs/rollout-cache"
+    """Where the roll-outs are kept. Runs may share it."""
+
+    def problems(self) -> Iterator[str]:
+        yield from at_least(2, self, "steps", "group_size", prefix="order.")
+        yield from at_least(1, self, "sources", prefix="order.")
+        yield from at_least(0.001, self, "noise", prefix="order.")
+        yield from at_least(0, self, "preference_weight", "support_weight", prefix="order.")
+        if not self.preference_weight and not self.support_weight:
+            yield "there is nothing to learn. Raise order.preference_weight or order.support_weight."

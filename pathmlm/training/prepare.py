@@ -60,7 +60,7 @@ def prepare(config: TrainConfig, options: Options, recipe: str) -> Run:
     set_up(network, config.model, kind, corpora.train.conversational, resumed=start is not None)
     splits = stage.splits(corpora, network.layout)
     evaluation = Evaluation(stage, tasks, splits.validation, kind)
-    stage.fit_to_data(network, splits.train)
+    stage.fit_to_data(network, splits.train, resumed=start is not None)
 
     limit = machine.micro_batch_limit or micro_batch_limit(
         network, trainer.strategy.root_device, splits.longest, config.model.activation_checkpointing

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from lightning import Trainer
@@ -84,7 +84,9 @@ class Run:
         facts = {"settings": self.settings, "recipe": self.recipe, "lora": config.model.lora}
         lengths = {"schedule_steps": self.module.schedule_steps, "max_steps": self.schedule.steps}
         description, divergence = describe(network, **facts, **lengths, machine=asdict(self.machine)), Divergence()
-        checkpointing = Checkpointing(self.folder, config.checkpoint, description, self.start, divergence)
+        checkpointing = Checkpointing(
+            self.folder, replace(config.checkpoint, best=self.stage.best_metric), description, self.start, divergence
+        )
         first, last = [divergence, Reporting(divergence, self.show_progress)], [self.evaluation, checkpointing]
         trainer.callbacks = [*first, *trainer.callbacks, *last]  # type: ignore[attr-defined]
         self.schedule.apply(trainer)

@@ -8,7 +8,7 @@ from pathmlm.data.store import Store
 from pathmlm.errors import InputError
 from pathmlm.model import architectures, lora
 from pathmlm.model.autoregressive import AutoregressiveNetwork, require_masked
-from pathmlm.model.heads import LengthHead, OrderHead
+from pathmlm.model.heads import LengthHead, LengthRegression, OrderHead
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
 from pathmlm.model.layout import Attention, Kind
@@ -75,5 +75,8 @@ def set_heads(network: Network, wanted: list[str], examples: Store, config: Trai
             lengths, counts = torch.tensor(examples.facts["target"]).T
             smoothed = smoothed_lengths(lengths, head.out_features, config.objective.length_smoothing)
             head.start_from(counts / counts.sum() @ smoothed)
+        elif isinstance(head, LengthRegression):
+            sources, targets = torch.tensor(examples.some_lengths()).T
+            head.start_from(sources, targets, config.objective.length_smoothing)
         elif isinstance(head, OrderHead):
-            head.spacing.data.copy_(torch.tensor(config.path.spacing))
+            head.start_from(config.path.spacing)

@@ -9,7 +9,7 @@ import pathmlm
 from pathmlm import PathMLM
 from pathmlm.decoding import compiling
 from pathmlm.model.optimize import optimize
-from tests.tiny import SOURCES, as_pair_model, as_suffix_model, assert_same_results, with_order_head
+from tests.tiny import SOURCES, as_pair_model, as_suffix_model, assert_same_results, with_crf_head, with_order_head
 
 
 @pytest.fixture
@@ -60,6 +60,13 @@ CASES = [
 def test_every_setting_compiles(tiny, graphs, architecture, attention, options):
     network = with_order_head(as_pair_model(tiny(architecture, num_hidden_layers=2), attention))
     assert_compiles_to_the_same(network, lambda lm: lm.generate(SOURCES[:3], steps=4, **options))
+    assert graphs
+
+
+@pytest.mark.full
+def test_the_crf_compiles(tiny, graphs):
+    network = with_crf_head(as_pair_model(tiny("bert", num_hidden_layers=1)))
+    assert_compiles_to_the_same(network, lambda lm: lm.generate(SOURCES[:3], steps=2))
     assert graphs
 
 

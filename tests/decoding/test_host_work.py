@@ -26,6 +26,7 @@ from tests.tiny import (
     as_pair_model,
     as_suffix_model,
     assert_same_results,
+    with_crf_head,
     with_order_head,
 )
 
@@ -66,6 +67,12 @@ def test_decoding_waits_at_most_four_times_and_its_operations_do_not_grow_with_t
     assert many.operations <= 1.5 * few.operations
 
 
+def test_a_crf_adds_no_wait_and_no_work_for_each_row(tiny):
+    lm = PathMLM(optimize(with_crf_head(as_pair_model(tiny("roberta", num_hidden_layers=2)))))
+    few, many = (counts_of(lm.generate, TEXTS[:rows], length=32, steps=2) for rows in (4, 64))
+    assert len(few.waits) == len(many.waits) == 1 and many.operations <= 1.5 * few.operations
+
+
 def test_a_threshold_waits_once_more_for_each_step(lm):
     assert len(counts_of(lm.generate, TEXTS, length=32, steps=8, threshold=0.99).waits) == 1 + 7
 
@@ -95,13 +102,15 @@ def test_scoring_waits_once_and_its_operations_do_not_grow_with_the_questions(lm
     ("architecture", "settings"),
     [
         *((name, {"order": "learned", "paths": 3, "top_k": 5, "top_p": 0.9}) for name in PREFIX_ARCHITECTURES),
+        ("bert", {"crf": False, "paths": 2, "top_k": 5}),
         *(("bert", {"order": name, "paths": 2, "proposals": "exact"}) for name in ORDERS if ORDERS[name].additive),
     ],
     ids=str,
 )
 def test_a_search_runs_on_the_meta_device(tiny, architecture, settings):
     """There, reading any value raises, and so does mixing in a tensor of the CPU."""
-    network = optimize(with_order_head(as_pair_model(tiny(architecture, num_hidden_layers=2))).to("meta"))
+    network = with_crf_head(with_order_head(as_pair_model(tiny(architecture, num_hidden_layers=2))))
+    network = optimize(network.to("meta"))
     engine, (sources, _) = (
         Engine(network, Decoding(steps=2, **settings)),
         network.sources(network.layout.sources(SOURCES)),

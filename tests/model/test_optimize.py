@@ -26,9 +26,10 @@ def test_int8_is_near_fp32_and_no_row_depends_on_its_neighbours(pair_folder):
     torch.manual_seed(0)
     linear, rows = torch.nn.Linear(64, 48), torch.randn(5, 64) * torch.tensor([[1], [1e3], [1e-3], [0], [1]])
     linear.weight.data[0], rows[4] = 1, rows[4].abs() + 5  # sums that would saturate; a range that leaves out zero
-    exact, rounded = linear(rows), Int8Linear(linear)(rows)
+    int8 = Int8Linear(linear.weight.detach(), linear.bias)
+    exact, rounded = linear(rows), int8(rows)
     assert ((rounded - exact).norm(dim=1) <= 0.02 * exact.norm(dim=1)).all()
-    assert torch.cat([Int8Linear(linear)(row[None]) for row in rows]).equal(rounded)
+    assert torch.cat([int8(row[None]) for row in rows]).equal(rounded)
     lm, plain = pathmlm.load(pair_folder, precision="int8"), pathmlm.load(pair_folder, device="cpu")
     assert [r.text for r in lm.generate(SOURCES)] == [lm.generate(source)[0].text for source in SOURCES]
     assert (

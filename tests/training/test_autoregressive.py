@@ -54,7 +54,8 @@ def learnt_by_heart(runs, architecture):
 @pytest.mark.parametrize("architecture", SHAPES)
 def test_the_loss_is_that_of_transformers_on_each_pair_alone(tmp_path, architecture):
     network = load_network(untouched(tmp_path, architecture), autoregressive=True)
-    sources, targets = network.layout.sources(SOURCES), network.layout.targets([pair["target"] for pair in PAIRS])
+    sources = network.layout.sources([*SOURCES[:3], SOURCES[1]])  # an encoder reads the repeated one once
+    targets = network.layout.targets([pair["target"] for pair in PAIRS])
     expected = 0
     for source, target in zip(sources, targets, strict=True):
         causal = network.decoder_start is None
@@ -121,7 +122,7 @@ def test_an_untouched_masked_lm_learns_a_teachers_texts_across_tokenizers_and_th
     layout = load_network(str(runs.train("student", *flags))).layout
     sources, targets = ([pair[part] for pair in PAIRS] for part in ("source", "target"))
     assert dict(stores[0].examples()) == dict(zip(layout.sources(sources), layout.targets(targets), strict=True))
-    assert json.loads((runs.folder / "student/model/pathmlm.json").read_text())["heads"] == ["length", "order"]
+    assert json.loads((runs.folder / "student/model/pathmlm.json").read_text())["heads"][:2] == ["length", "order"]
     monkeypatch.setattr(path.OtherTeacher, "candidates", None)
     runs.train("again", *flags, "--seed", 1)
     with pytest.raises(TypeError, match="not callable"):  # other settings do not find those texts
@@ -138,6 +139,29 @@ def test_another_masked_model_teaches_what_it_generates_and_ranks_share_the_work
     results = pathmlm.load(teacher).generate([row["source"] for row in ROWS[:40]], steps=8, lengths=3, order="spaced")
     expected = load_network(str(runs.folder / "student/model")).layout.targets([result.text for result in results])
     assert len(files) == 2 and {tuple(own[0]) for f in files for own in json.loads(f.read_text())} == set(expected)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "t5"])
+def test_a_judge_picks_the_candidate_that_it_finds_likeliest(runs, tiny, pair_folder, refused, architecture):
+    runs.model = untouched(runs.folder, architecture)
+    name = str(runs.train("judge", *STAGE, "--trainer.max_steps", 2))
+    judge, lm = load_network(name), pathmlm.load(pair_folder)
+
+    def likelihood(source, text):
+        (given,), (target,) = judge.layout.sources([source]), judge.layout.targets([text])
+        ids, labels = (
+            ([*given, *target], [-100] * len(given) + [*target]) if architecture == "gpt2" else (given, target)
+        )
+        return -judge.backbone(input_ids=torch.tensor([ids]), labels=torch.tensor([labels])).loss.item()
+
+    judged, plain = (lm.generate(SOURCES, steps=2, lengths=8, judge=given) for given in (name, None))
+    for source, result in zip(SOURCES, judged, strict=True):
+        candidates = [lm.generate(source, steps=2, length=length)[0].text for length in range(4, 12)]
+        assert result.text == max(candidates, key=lambda text: likelihood(source, text)) and result.passes == 8 * 3
+    assert [r.text for r in judged] != [r.text for r in plain]
+    command = "generate", pair_folder, "--prompt", "Oslo", "--judge"
+    assert "only one candidate" in refused(*command, name)
+    assert "is not a model of `stage: autoregressive`" in refused(*command, runs.model, "--lengths", 2)
 
 
 def test_mistakes(runs, refused):

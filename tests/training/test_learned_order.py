@@ -13,22 +13,29 @@ TARGETS = [
     *(f"expect {city} sunday" for city in ("rome", "paris", "cairo")),
 ]
 SOURCES = [str(number) for number in range(5, 25)]
+QUICK = "--data.global_batch_size", 24, "--checkpoint.every_steps", 999, "--trainer.val_check_interval", 999
 
 
 def test_preferences_alone_teach_an_order_that_beats_confidence(runs, tmp_path):
     rows = [{"source": source, "references": TARGETS} for source in SOURCES[:10]]
     runs.data = runs.validation = write_rows(tmp_path / "task.jsonl", rows)
-    quick = "--data.global_batch_size", 24, "--checkpoint.every_steps", 999, "--trainer.val_check_interval", 999
-    runs.model = runs.train("base", *quick, "--trainer.max_steps", 200, "--optimizer.learning_rate", 0.005)
-    model = runs.train(
-        *("path", *quick, "--stage", "path", "--trainer.max_steps", 30, "--path.steps", 2, "--path.pair_every", 1),
+    runs.model = runs.train("base", *QUICK, "--trainer.max_steps", 200, "--optimizer.learning_rate", 0.005)
+    from_pairs = runs.train(
+        *("path", *QUICK, "--stage", "path", "--trainer.max_steps", 30, "--path.steps", 2, "--path.pair_every", 1),
         *("--path.reward", "exact_match", "--path.teacher.sources", 0, "--path.spacing", "[0,0]"),
-        *("--path.order_weight", 0, "--path.beta", 5, "--optimizer.learning_rate", 0),
+        *("--path.order_weight", 0, "--path.beta", 5, "--optimizer.learning_rate", 0, "--objective.crf", "false"),
+    )
+    from_groups = runs.train(
+        *("order", *QUICK, "--stage", "order", "--trainer.max_steps", 30, "--order.steps", 2, "--order.noise", 2),
+        *("--order.reward", "exact_match", "--order.spacing", "[0,0]", "--order.support_weight", 0),
+        *("--optimizer.head_learning_rate", 0.003),
     )
 
-    def right(order):
+    def right(model, order):
         """On sources that training has not seen."""
         return sum(r.text in TARGETS for r in pathmlm.load(model).generate(SOURCES[10:], steps=2, order=order))
 
-    assert right("confidence") <= 2
-    assert right("learned") >= 9
+    for model in (from_pairs, from_groups):
+        assert right(model, "confidence") <= 2 and right(model, "learned") >= 9
+    gain, most = (runs.metrics("order")[30, f"validation/{name}"] for name in ("reward_gain", "best_reward_gain"))
+    assert gain > 0.9 * most > 0

@@ -21,6 +21,8 @@ class Job(NamedTuple):
     seed: int = 0
     traced: bool = False
     """Whether its result can be drawn."""
+    prompt: str = ""
+    """The source as text, for a judge with another tokenizer."""
 
 
 class DecodingMethod(ABC):

@@ -9,6 +9,7 @@ import torch
 
 from pathmlm.decoding.choice import CHOICES
 from pathmlm.decoding.engine import Engine
+from pathmlm.decoding.judge import judge_for, judged
 from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.settings import Decoding
@@ -51,6 +52,7 @@ class Parallel(DecodingMethod):
 
     def __init__(self, network: Network, settings: Decoding) -> None:
         self.engine = Engine(network, settings, closes_anywhere=self.closes_anywhere)
+        self.judge = judge_for(network, settings.judge) if settings.judge else None
         super().__init__(network, self.engine.settings)
 
     @cached_property
@@ -72,7 +74,7 @@ class Parallel(DecodingMethod):
     def search(self, jobs: Sequence[Job]) -> list[Outcome]:
         network, samples = self.network, range(self.settings.samples)
         sources, owners = network.sources([job.source for job in jobs], bucketed=network.compiles)
-        likeliest = self._likeliest_targets(sources) if jobs[0].target is None else []
+        likeliest = self.likeliest_targets(sources) if jobs[0].target is None else []
         starts = [
             [
                 Start(owner, target, seed_at(job.seed, len(target), sample))
@@ -84,13 +86,20 @@ class Parallel(DecodingMethod):
         found = iter(self._paths(sources, [start for own in starts for start in own]))
         paths = [[next(found) for _ in own] for own in starts]
         pools = [[candidate for start in own for candidate in start.finished] for own in paths]
-        verdicts, outcomes = CHOICES[self.settings.choice](network, sources, owners, pools), []
+        if self.judge:
+            texts = [
+                [self.layout.decode(c.tokens, j.source) for c in pool] for j, pool in zip(jobs, pools, strict=True)
+            ]
+            verdicts = judged(self.judge, [job.prompt for job in jobs], texts)
+        else:
+            verdicts = CHOICES[self.settings.choice](network, sources, owners, pools)
+        outcomes = []
         for own, pool, (worths, extra) in zip(paths, pools, verdicts, strict=True):
             _, best = max(zip(worths, pool, strict=True), key=lambda pair: (pair[0], pair[1].score))
             outcomes.append(Outcome(best, pool, own, sum(start.passes for start in own) + extra))
         return outcomes
 
-    def _likeliest_targets(self, sources: Sources) -> list[list[Ids]]:
+    def likeliest_targets(self, sources: Sources) -> list[list[Ids]]:
         """For each source, blanks of the likeliest lengths that fit behind it."""
         logits, longest = self.engine.length_logits(sources), self.layout.max_length - sources.lengths
         lengths = torch.arange(logits.shape[1], device=logits.device)

@@ -11,16 +11,17 @@ STEPS = 254  # one fewer than a byte has, so that rounding cannot leave it
 class Int8Linear(nn.Module):
     """Weights have a scale for each output. Inputs have a range for each token, so no text depends on its batch."""
 
-    def __init__(self, linear: nn.Linear) -> None:
+    weight = None  # T5 looks at it
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        weight = linear.weight.detach()
         # Without VNNI, sums of two products saturate in 16 bits.
         largest = 127 if torch.cpu._is_vnni_supported() else 63
         self.scales = weight.abs().amax(1).clamp(min=1e-12) / largest
         rounded = (weight / self.scales[:, None]).round_().to(torch.int8)
         self.packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
         self.zeros, self.sums = torch.zeros(len(weight), dtype=torch.long), rounded.sum(1) * self.scales
-        self.bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.detach()
+        self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.numel():

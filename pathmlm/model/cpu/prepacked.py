@@ -12,10 +12,12 @@ USUAL_ROWS = 512  # a hint for the layout; any number of rows works
 class PrepackedLinear(nn.Module):
     """Gives what its `nn.Linear` gave, up to rounding. It cannot be trained, moved or saved."""
 
-    def __init__(self, linear: nn.Linear) -> None:
+    weight = None  # T5 looks at it
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), USUAL_ROWS)
-        self.bias = None if linear.bias is None else linear.bias.detach()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS)
+        self.bias = None if bias is None else bias.detach()
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")

@@ -23,7 +23,6 @@ from pathmlm.training.stages.finetune_module import FineTuneModule
 
 class AutoregressiveStage(Stage):
     def own_problems(self) -> Iterator[str]:
-        yield from super().own_problems()
         config = self.config
         changed = {
             "objective.*": config.objective != ObjectiveConfig(),
@@ -47,7 +46,7 @@ class AutoregressiveStage(Stage):
             raise InputError(f"{self.config.model.name} is a masked LM. Start from one such as distilbert/distilgpt2.")
         return network
 
-    def fit_to_data(self, network: Network, examples: Store) -> None:
+    def fit_to_data(self, network: Network, examples: Store, resumed: bool) -> None:
         longest = max(length for length, _ in examples.facts["target"])
         network.layout = replace(cast(AutoregressiveLayout, network.layout), longest_target=longest)
 

@@ -9,16 +9,18 @@ from lightning import Trainer
 from pathmlm.data.collate import Collator, Masking
 from pathmlm.data.sampler import Position, Step, from_store, steps_of
 from pathmlm.data.store import Store
-from pathmlm.errors import unknown
+from pathmlm.errors import refuse, unknown
 from pathmlm.evaluation.metrics import GENERATION_METRICS
 from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
 from pathmlm.objectives.masking import MASKINGS
-from pathmlm.training.config import TrainConfig, flatten
-from pathmlm.training.path_config import PathConfig
+from pathmlm.training.config import CheckpointConfig, TrainConfig, flatten
 from pathmlm.training.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.finetune_module import FineTuneModule
 from pathmlm.training.starting_model import masked_lm, set_heads
+
+OPTIONAL_HEADS = ("length_regression", "crf")
+"""Each has a setting of its name under `objective`."""
 
 
 class Stage:
@@ -29,6 +31,12 @@ class Stage:
     default_sources = 0
     """How many validation sources are decoded, unless evaluation.sources says."""
     needs_references = False
+    usual_heads: tuple[str, ...] = ()
+    """Those of `OPTIONAL_HEADS` that a new run on pairs gets, unless the settings say."""
+    own_settings = ""
+    """The group of settings that applies in this stage alone."""
+    losses: tuple[str, ...] = ("masked_loss", "length_loss", "crf_loss", "accuracy")
+    """What its validation reports. The first decides the best checkpoint, unless checkpoint.best says."""
 
     def __init__(self, config: TrainConfig) -> None:
         self.config = config
@@ -36,16 +44,23 @@ class Stage:
     def problems(self) -> Iterator[str]:
         """What is wrong with the settings for this stage."""
         config = self.config
-        metrics = ["masked_loss", "length_loss", "accuracy", *(GENERATION_METRICS if self.validation_sources else [])]
-        if config.checkpoint.best not in metrics and not ("/" in config.checkpoint.best and config.evaluation.tasks):
+        metrics = [*self.losses, *(GENERATION_METRICS if self.validation_sources else [])]
+        if self.best_metric not in metrics and not ("/" in self.best_metric and config.evaluation.tasks):
             yield unknown("checkpoint.best", config.checkpoint.best, metrics) + " evaluation.* adds more."
         if config.evaluation.scorer == "learned" and "order" not in self.heads("pair"):
             yield "evaluation.scorer `learned` needs `stage: path` with an order head. Choose another scorer."
+        for name in ("path", "order"):
+            if name != self.own_settings and getattr(config, name) != getattr(TrainConfig(), name):
+                yield f"the {name}.* settings apply only with `stage: {name}`. Set it, or leave them out."
         yield from self.own_problems()
 
     def own_problems(self) -> Iterator[str]:
-        if self.config.path != PathConfig():
-            yield "the path.* settings apply only with `stage: path`. Set it, or leave them out."
+        yield from ()
+
+    @property
+    def best_metric(self) -> str:
+        name = self.config.checkpoint.best
+        return self.losses[0] if name == CheckpointConfig.best else name
 
     @property
     def validation_sources(self) -> int:
@@ -70,9 +85,14 @@ class Stage:
         """What a new run starts from."""
         return masked_lm(self.config.model)
 
-    def fit_to_data(self, network: Network, examples: Store) -> None:
-        """Complete the network, once the training examples are known."""
-        set_heads(network, self.heads(network.layout.kind), examples, self.config)
+    def fit_to_data(self, network: Network, examples: Store, resumed: bool) -> None:
+        """Complete the network, once the training examples are known. A resumed run keeps the heads it began with."""
+        kind, usual = network.layout.kind, list(network.heads) if resumed else self.usual_heads
+        asked = {name: getattr(self.config.objective, name) for name in OPTIONAL_HEADS}
+        if kind != "pair":
+            refuse(f"objective.{name} needs rows with a source. Leave it out." for name in asked if asked[name])
+        optional = [name for name, wanted in asked.items() if (name in usual if wanted is None else wanted)]
+        set_heads(network, self.heads(kind) + optional * (kind == "pair"), examples, self.config)
 
     def splits(self, corpora: Corpora, layout: Layout) -> Splits:
         return tokenize(corpora, self.config, layout)

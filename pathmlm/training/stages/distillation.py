@@ -12,6 +12,7 @@ from lightning import Trainer
 from tqdm import tqdm
 
 from pathmlm.data.store import Example, Store
+from pathmlm.decoding.methods.autoregressive import Autoregressive
 from pathmlm.decoding.similarity import Similarity
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 SOURCES_PER_FILE = 32
+FILES_SORTED_TOGETHER = 32
 
 
 class CacheFile(NamedTuple):
@@ -81,9 +83,8 @@ def _decode(teacher: Teacher, files: Iterable[CacheFile]) -> None:
     method, device = teacher.method, teacher.method.network.device
 
     def group_size(file: CacheFile) -> int:
-        return batch_limit(
-            method.cost(max(map(len, file.sources)), method.room, device).times(len(file.sources)), device
-        )
+        cost = method.cost(max(map(len, file.sources)), method.room, device).times(len(file.sources))
+        return max(batch_limit(cost, device), FILES_SORTED_TOGETHER * isinstance(method, Autoregressive))
 
     with naming_the_cure("Lower the paths, lengths or beams of path.teacher."), autocast(device, teacher.precision):
         for group in batched_within((file, group_size(file)) for file in files):

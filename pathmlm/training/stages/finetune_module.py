@@ -12,6 +12,7 @@ from torch import Tensor
 from pathmlm.data.collate import MicroBatch, Tensors
 from pathmlm.model import architectures
 from pathmlm.model.network import Network, read_gold
+from pathmlm.objectives.crf import crf_loss, read_gold_and_rivals
 from pathmlm.objectives.losses import length_loss, masked_loss, planner_weights
 from pathmlm.randomness import seed_at
 from pathmlm.training.config import OptimizerConfig, TrainConfig
@@ -80,10 +81,12 @@ class FineTuneModule(LightningModule):
     def supervised_loss(self, batch: MicroBatch) -> Tensor:
         """This micro-batch's part of the step's loss: the parts of all micro-batches and ranks add up to it."""
         assert isinstance(batch.tensors, Tensors) and batch.tensors.inputs.read is not None
-        objective, (inputs, gold, lengths, owners, sources) = self.config.objective, batch.tensors
+        objective, (inputs, gold, lengths, owners, sources, _) = self.config.objective, batch.tensors
         read, elbo, split = batch.tensors.inputs.read, objective.weighting == "elbo", batch.source_columns
         predicts_length, record = "length" in self.network.heads, partial(self.record, batch)
-        output = self.network(inputs, read_gold(gold), predict_length=predicts_length and sources is None)
+        has_crf = "crf" in self.network.heads
+        reader = read_gold_and_rivals(gold) if has_crf else read_gold(gold)
+        output = self.network(inputs, reader, predict_length=predicts_length and sources is None, hidden=has_crf)
         logp, top, chosen = (grid[:, split:] for grid in (output.values["logp"], output.values["top"], read))
         if objective.planner_weight:
             logp = logp * planner_weights(logp, chosen, objective.planner_weight)
@@ -100,6 +103,10 @@ class FineTuneModule(LightningModule):
             length = length_loss(logits[owners], lengths, objective.length_smoothing).sum()
             record("length_loss", length, len(lengths))
             loss = loss + objective.length_weight * length / batch.totals.examples
+        if has_crf:
+            chains = crf_loss(self.network, output, batch.tensors).sum()
+            record("crf_loss", chains, read.sum())
+            loss = loss + chains / batch.totals.masked
         return loss
 
     def record(self, batch: MicroBatch, name: str, total: Tensor, count: Tensor | int) -> None:

@@ -15,7 +15,7 @@ from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
 from pathmlm.training.splits import Corpora, Splits, tokenize
-from pathmlm.training.stages.base import Stage
+from pathmlm.training.stages.base import OPTIONAL_HEADS, Stage
 from pathmlm.training.stages.distillation import distil
 from pathmlm.training.stages.path_module import PathModule
 from pathmlm.training.stages.rewards import find_reward
@@ -27,6 +27,8 @@ class PathStage(Stage):
     steps_setting = "path.steps"
     default_sources = 64
     needs_references = True
+    usual_heads = OPTIONAL_HEADS
+    own_settings = "path"
 
     def own_problems(self) -> Iterator[str]:
         yield from self.config.path.problems()

@@ -32,27 +32,27 @@ def rouge(text: str, references: Sequence[str]) -> float:
 REWARDS: dict[str, Similarity] = {"bleu": bleu, "chrf": chrf, "exact_match": exact_match, "rouge": rouge}
 
 
-def find_reward(name: str) -> Similarity:
+def find_reward(name: str, setting: str = "path.reward") -> Similarity:
     """A reward from the table, or a user's `module.function`, which is tried once."""
     if name in REWARDS:
         return REWARDS[name]
     module, _, attribute = name.replace(":", ".").rpartition(".")
     if not module:
-        raise InputError(f"{unknown('path.reward', name, REWARDS)} Or name your own as module.function.")
+        raise InputError(f"{unknown(setting, name, REWARDS)} Or name your own as module.function.")
     if (here := os.path.abspath("")) not in sys.path:  # noqa: PTH100
         sys.path.append(here)
     try:
         function = getattr(import_module(module), attribute)
     except (ImportError, AttributeError) as error:
-        raise InputError(f"cannot import path.reward {name}: {first_line(error)}. Put it on PYTHONPATH.") from error
+        raise InputError(f"cannot import {setting} {name}: {first_line(error)}. Put it on PYTHONPATH.") from error
 
     def checked(text: str, references: Sequence[str]) -> float:
         try:
             value = function(text, list(references))
         except Exception as error:
-            raise InputError(f"path.reward {name}(text, references) failed on {text!r}: {error!r}") from error
+            raise InputError(f"{setting} {name}(text, references) failed on {text!r}: {error!r}") from error
         if not isinstance(value, Real) or not math.isfinite(value):
-            raise InputError(f"path.reward {name} gave {value!r} for {text!r}. It must return a finite number.")
+            raise InputError(f"{setting} {name} gave {value!r} for {text!r}. It must return a finite number.")
         return float(value)
 
     checked("a text", ["a text"])

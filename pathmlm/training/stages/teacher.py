@@ -70,7 +70,10 @@ class OtherTeacher(Teacher):
         if isinstance(self.method, Parallel):
             texts = (list(map(self.method.layout.decode, own)) for own in self._search(jobs))
         else:
-            texts = ([result.text] for result in self.generator.run_jobs(jobs))
+            # A batch runs until its longest text ends, so sources of one length go together.
+            order = sorted(range(len(jobs)), key=lambda index: len(jobs[index].source))
+            results = dict(zip(order, self.generator.run_jobs(jobs[index] for index in order), strict=True))
+            texts = ([results[index].text] for index in range(len(jobs)))
         return map(self.student.targets, texts)
 
 

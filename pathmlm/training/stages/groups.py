@@ -1,0 +1,113 @@
+"""Groups of roll-outs that share their steps up to one choice of what to keep, make it in several ways, and finish.
+
+Two whole roll-outs under noise differ in many choices, so their rewards say little about any. Here a difference in
+reward has one cause. The model is frozen, so each source is rolled out once and kept in a cache.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from pathmlm.decoding.engine import Engine
+from pathmlm.decoding.methods.parallel import Parallel
+from pathmlm.decoding.settings import Decoding
+from pathmlm.decoding.state import Start
+from pathmlm.decoding.trace import Candidate
+from pathmlm.files import atomic
+from pathmlm.model.batch import Ids
+from pathmlm.model.network import Network
+from pathmlm.model.transfer import download
+from pathmlm.randomness import rng_at, seed_at
+from pathmlm.training.path_config import OrderConfig
+
+FORMAT_VERSION = 1
+DRAWS = 8
+"""For each member of a group, to find choices that differ."""
+
+
+class Groups(NamedTuple):
+    """One source's: a group for each step of its greedy path but the last. Arrays are [groups, length] unless said."""
+
+    hidden: np.ndarray  # [groups, length, hidden size]
+    tokens: np.ndarray
+    logp: np.ndarray
+    masked: np.ndarray
+    kept: np.ndarray
+    """[groups, group size, length]: the choices. The first is the greedy path's."""
+    texts: list[list[str]]
+    """What each choice leads to."""
+
+
+class GroupCache:
+    """`identity` names the network's weights and its precision."""
+
+    def __init__(self, network: Network, config: OrderConfig, identity: str) -> None:
+        self.network, self.config = network, config
+        address = seed_at(json.dumps([identity, config.steps, config.group_size, config.noise, config.spacing]))
+        self.folder = Path(config.cache_dir) / f"v{FORMAT_VERSION}-{address:016x}"
+
+    def __call__(self, sources: Sequence[Ids]) -> list[Groups]:
+        files = {source: self.folder / f"{seed_at(source):016x}.safetensors" for source in sources}
+        if missing := [source for source, file in files.items() if not file.exists()]:
+            for source, groups in zip(missing, roll_out_groups(self.network, missing, self.config), strict=True):
+                arrays = groups._asdict()
+                with atomic(files[source], shared=True) as scratch:
+                    save_file(arrays, scratch, {"texts": json.dumps(arrays.pop("texts"))})
+        return [_read(files[source]) for source in sources]
+
+
+def roll_out_groups(network: Network, rows: Sequence[Ids], config: OrderConfig) -> Iterator[Groups]:
+    """Two searches: the greedy paths, and all their branches."""
+    settings, (sources, owners) = Decoding(steps=config.steps), network.sources(rows)
+    engine, blanks = (
+        Engine(network, settings, keeps_hidden=True),
+        Parallel(network, settings).likeliest_targets(sources),
+    )
+    trace = engine.search(sources, [Start(owner, blanks[owner][0]) for owner in owners.tolist()])
+    paths = [start.finished[0] for start in trace.paths()]
+    seen = [
+        torch.stack([getattr(state, name) for state in trace.states[:-1]], dim=1) for name in ("hidden", "priority")
+    ]
+    hidden, priority = download(seen[0].half(), seen[1])
+    choices = [_choices(*own, config) for own in zip(rows, paths, priority, strict=True)]
+    branches = [
+        _branch(owner, path, step, kept, network.layout.mask_id)
+        for owner, path, own in zip(owners.tolist(), paths, choices, strict=True)
+        for step, group in enumerate(own)
+        for kept in group[1:]
+    ]
+    ends = (start.finished[0] for start in Engine(network, settings).search(sources, branches).paths())
+    for path, states, kept in zip(paths, hidden, choices, strict=True):
+        finished = [[path, *(next(ends) for _ in group[1:])] for group in kept]
+        texts = [[network.layout.decode(end.tokens) for end in group] for group in finished]
+        tokens, logp, masked = (np.ascontiguousarray(grid[:-1]) for grid in path.steps[:3])
+        yield Groups(np.ascontiguousarray(states[: path.last, : path.length]), tokens, logp, masked, kept, texts)
+
+
+def _choices(source: Ids, path: Candidate, priority: np.ndarray, config: OrderConfig) -> np.ndarray:
+    """[groups, group size, length]. Where too few different choices are found, the greedy one is repeated."""
+    groups = []
+    for step, remasked in enumerate(path.steps.masked[1:]):
+        noise = rng_at("group", source, step).gumbel(0, config.noise, (DRAWS * config.group_size, path.length))
+        drawn = (priority[step, : path.length] + noise).argsort().argsort() >= remasked.sum()
+        different = {kept.tobytes(): kept for kept in (~remasked, *drawn)}
+        groups.append([*different.values(), *[~remasked] * config.group_size][: config.group_size])
+    return np.array(groups)
+
+
+def _branch(owner: int, path: Candidate, step: int, kept: np.ndarray, mask_id: int) -> Start:
+    target = tuple(np.where(kept, path.steps.tokens[step], mask_id).tolist())
+    schedule = tuple(path.steps.masked[step + 2 :].sum(-1).tolist())
+    return Start(owner, target, schedule=schedule, logp=path.steps.logp[step])
+
+
+def _read(file: Path) -> Groups:
+    with safe_open(file, "numpy") as stored:
+        arrays = {name: stored.get_tensor(name) for name in Groups._fields[:-1]}
+        return Groups(**arrays, texts=json.loads(stored.metadata()["texts"]))
