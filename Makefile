@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-full test-oldest bench-gpu
+.PHONY: install demo test test-full test-cluster test-oldest bench-gpu
 
 install: .venv/installed
 
@@ -11,19 +11,24 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/pathmlm train --config configs/demo.yaml
-	$(BIN)/pathmlm train --config configs/demo-path.yaml
-	$(BIN)/python examples/compare.py runs/demo/model runs/demo-path/model
+	$(BIN)/pathmlm train --config configs/demo-teacher.yaml
+	$(BIN)/pathmlm train --config configs/demo-student.yaml
+	$(BIN)/pathmlm compare runs/demo-teacher runs/demo-student --steps 1,2,4 --batch_size 1 \
+		--input pathmlm:weather_validation.jsonl --report runs/demo.html --overwrite
 
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-full: test
 	$(BIN)/pytest -m full
+
+# Needs SLURM: apt-get install slurmctld slurmd slurm-client munge
+test-cluster: install
+	$(BIN)/pytest -m cluster
 
 # The oldest version of each library that pyproject.toml allows.
 test-oldest:

@@ -11,10 +11,10 @@ import transformers
 from timing import Times, clock
 from torch.nn.utils.rnn import pad_sequence
 
-from pathmlm.cli.train import parse
 from pathmlm.data.collate import MaskedExample, Totals
 from pathmlm.model.architectures import linear_flops
 from pathmlm.training.defaults import data_workers
+from pathmlm.training.parsing import parse
 from pathmlm.training.prepare import prepare
 
 

@@ -27,6 +27,6 @@ evaluation:
   sources: 32
 trainer:
   precision: auto
-  max_steps: 750
-  val_check_interval: 250
+  max_steps: 600
+  val_check_interval: 300
   limit_val_batches: 1

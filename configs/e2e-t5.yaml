@@ -17,6 +17,6 @@ checkpoint:
   every_steps: 200
 trainer:
   precision: auto
-  max_steps: 800
-  val_check_interval: 400
+  max_steps: 640
+  val_check_interval: 320
   limit_val_batches: 10

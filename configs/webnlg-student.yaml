@@ -15,7 +15,7 @@ objective:
 path:
   teacher:
     model: runs/webnlg-t5/model
-    sources: 4480
+    sources: 3840
   order_head: false  # left to `stage: order`
   preference_weight: 0
 optimizer:
@@ -28,6 +28,6 @@ evaluation:
   sources: 32
 trainer:
   precision: auto
-  max_steps: 560
-  val_check_interval: 280
+  max_steps: 480
+  val_check_interval: 240
   limit_val_batches: 1

@@ -1,6 +1,7 @@
-"""Generate and score text with masked language models. Start with `pathmlm.load`.
+"""Generate and score text with masked language models. Start with `pathmlm.load` or `pathmlm.train`.
 
-The names in `__all__` are the public Python interface; the subpackages are internal.
+The names in `__all__` are the public Python interface, with those in the `__all__` of `pathmlm.training` and
+`pathmlm.plugins`. All else is internal.
 """
 
 from importlib import import_module
@@ -9,9 +10,9 @@ from typing import TYPE_CHECKING
 from pathmlm.errors import InputError
 
 if TYPE_CHECKING:
-    from pathmlm.api import Generation, PathMLM, load
+    from pathmlm.api import Generation, PathMLM, load, train
 
-__all__ = ["Generation", "InputError", "PathMLM", "load"]
+__all__ = ["Generation", "InputError", "PathMLM", "load", "train"]
 __version__ = "0.1.0"
 
 

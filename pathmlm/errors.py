@@ -11,6 +11,17 @@ class InputError(ValueError):
     """A file, model or setting cannot be used. The message names it and says what to do."""
 
 
+class NotFinite(InputError):
+    """The weights are broken. `step` is the first training step that is known to have made them so."""
+
+    def __init__(self, finding: str, step: int | None = None) -> None:
+        super().__init__(finding, step)
+        self.finding, self.step = finding, step
+
+    def __str__(self) -> str:
+        return f"{self.finding} Use an earlier checkpoint, or train again with a lower optimizer.learning_rate."
+
+
 def unknown(kind: str, name: str, known: Collection[str]) -> str:
     """The message for a name that is not among `known`, with the nearest one."""
     message = f"unknown {kind} '{name}'."
@@ -75,10 +86,7 @@ def check_version(what: object, found: object, newest: int) -> None:
 def check_number(score: float) -> float:
     """Refuse the score of a broken model."""
     if math.isnan(score):
-        raise InputError(
-            "the model predicts NaN, so its weights are broken. Use an earlier checkpoint, or train again with a lower "
-            "optimizer.learning_rate."
-        )
+        raise NotFinite("the model predicts NaN, so its weights are broken.")
     return score
 
 

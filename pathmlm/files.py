@@ -39,14 +39,16 @@ def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove(scratch)
         try:
+            scratch.touch()
+            mode = scratch.stat().st_mode & 0o666  # that of a new file
+            scratch.unlink()
             yield scratch
-            mode = 0o666 & ~_umask()
             for file in filter(Path.is_file, scratch.rglob("*") if scratch.is_dir() else [scratch]):
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
                 with suppress(PermissionError):  # some file systems have no modes
                     file.chmod(mode)  # safetensors and SQLite choose their own
-            scratch.replace(path)
+            _replace(path, scratch)
         finally:
             _remove(scratch)
 
@@ -73,10 +75,16 @@ def whole_lines(path: Path) -> Iterator[bytes]:
                 file.truncate(file.tell() - len(line))
 
 
-def _umask() -> int:
-    mask = os.umask(0o077)  # it can be read only by setting it
-    os.umask(mask)
-    return mask
+def _replace(path: Path, new: Path) -> None:
+    """A folder cannot be renamed onto one that holds files, so that one steps aside first."""
+    if not (new.is_dir() and path.is_dir()):
+        new.replace(path)
+        return
+    earlier = path.with_name(f".{path.name}.earlier")
+    _remove(earlier)
+    path.rename(earlier)
+    new.rename(path)
+    _remove(earlier)
 
 
 def _remove(path: Path) -> None:

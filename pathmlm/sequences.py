@@ -1,10 +1,12 @@
-"""Cutting a stream into batches."""
+"""Cutting a stream into batches, and working ahead on it."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice, pairwise
 from typing import TypeVar
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[tuple[Item, ...]]:
@@ -32,3 +34,10 @@ def batched_within(sized: Iterable[tuple[Item, int]]) -> Iterator[list[Item]]:
             batch = []
     if batch:
         yield batch
+
+
+def mapped_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` in a second thread, one item ahead. It gains where the function lets go of Python's lock."""
+    with ThreadPoolExecutor(1) as thread:
+        running = (thread.submit(function, item) for item in items)
+        yield from (future.result() for future, _ in pairwise(chain(running, [None])) if future)

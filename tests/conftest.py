@@ -61,6 +61,19 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def notes(capsys, tmp_path, monkeypatch):
+    """The same, and gives its standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr().err
+
+    return run
+
+
+@pytest.fixture
 def refused(cli, capsys):
     """Runs a command that must fail as a user's mistake, and gives its message."""
 

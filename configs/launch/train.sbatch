@@ -11,10 +11,16 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# A run that a signal has stopped and saved creates this file. srun's status may be that of a rank that it has killed.
+export PATHMLM_STOP_FILE="$PWD/.pathmlm-$SLURM_JOB_ID.stopped"
+rm -f "$PATHMLM_STOP_FILE"
+
 trap : TERM # on pre-emption this script is signalled too, and must wait for the ranks to save
 srun --kill-on-bad-exit=1 pathmlm train "$@" --trainer.num_nodes "$SLURM_NNODES" --trainer.devices "$SLURM_NTASKS_PER_NODE"
 status=$?
-if [ "$status" -eq 75 ]; then # stopped by a signal, and saved
+if [ -e "$PATHMLM_STOP_FILE" ]; then
+    rm "$PATHMLM_STOP_FILE"
+    status=75
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -12,8 +12,11 @@ from pathmlm.errors import InputError, unknown
 VERBS = {
     "train": "fine-tune a masked language model, optimise its paths, or fine-tune an autoregressive one",
     "generate": "generate text from a prompt or a file",
+    "fill": "fill the masks and gaps of a text or a file",
     "eval": "run zero-shot tasks, or score a file of questions or references",
-    "export": "turn a checkpoint into a model folder",
+    "compare": "put the quality and the cost of several systems into one table",
+    "harness": "run lm-evaluation-harness's own command, which then knows `--model pathmlm`",
+    "export": "turn a checkpoint, or the average of several, into a model folder",
 }
 
 CPU_ENVIRONMENT = {

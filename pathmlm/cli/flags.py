@@ -1,4 +1,4 @@
-"""The flags that `generate` and `eval` share."""
+"""The flags that the verbs of inference share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +8,12 @@ from typing import TypeVar
 
 from jsonargparse import Namespace
 
-from pathmlm.cli.parser import Parser
 from pathmlm.data.columns import Columns
-from pathmlm.decoding.settings import Decoding
+from pathmlm.decoding.settings import LISTS, Decoding
 from pathmlm.inference.loading import Placement, choose_placement
 from pathmlm.inference.output import writable
 from pathmlm.inference.resuming import kept_precision
+from pathmlm.parser import Parser
 
 Settings = TypeVar("Settings")
 
@@ -30,18 +30,28 @@ def inference_parser(verb: str, description: str) -> Parser:
     parser.add_argument("--overwrite", action="store_true", help="Replace the output file if it exists.")
     parser.add_argument("--examples", help="A file like --input, with the examples for --shots.")
     parser.add_argument("--shots", type=int, help="Examples before each input. Default: none, or a task's own.")
-    parser.add_argument("--device", default="auto", help="A torch device, or auto for a GPU where there is one.")
     parser.add_argument("--devices", type=int, default=1, help="Share the rows among this many GPUs, or CPU processes.")
+    add_device_flags(parser)
+    add_decoding_flags(parser)
+    parser.add_class_arguments(Columns, "columns")
+    return parser
+
+
+def add_device_flags(parser: Parser) -> None:
+    parser.add_argument("--device", default="auto", help="A torch device, or auto for a GPU where there is one.")
     parser.add_argument(
         "--precision",
         default="auto",
         help="fp32, bf16, int8 (on a CPU), or auto: bf16 on a GPU that has it, else fp32.",
     )
     parser.add_argument("--compile", action="store_true", help="Decode through torch.compile and CUDA graphs.")
-    parser.add_class_arguments(Decoding, as_group=False, skip={"stop"})
+
+
+def add_decoding_flags(parser: Parser) -> None:
+    parser.add_class_arguments(Decoding, as_group=False, skip=set(LISTS))
     parser.add_argument("--stop", action="append", default=[], help=r"End a text before this string; \n is a newline.")
-    parser.add_class_arguments(Columns, "columns")
-    return parser
+    parser.add_argument("--include", action="append", default=[], help="A phrase that the text must hold.")
+    parser.add_argument("--exclude", action="append", default=[], help="A word that the text must not hold.")
 
 
 def settings_of(kind: type[Settings], parsed: Namespace) -> Settings:

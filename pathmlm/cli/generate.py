@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice, tee
 
 from rich.console import Console
@@ -71,7 +71,7 @@ def main(arguments: list[str]) -> None:
         for result, row in zip(shown, islice(echoed, output.done, None), strict=False):
             if parsed.show:
                 Console(stderr=True).print(steps_view(text_of(row.source), result._drawing))
-            output.write(row.line(asdict(result)))
+            output.write(row.line(result._as_json(settings.n_best > 1)))
             first += [row.source] * (len(first) < REPORT_ROWS)
         if report:
             write_text(report, page(parsed.model, sections(generator, first)))

@@ -97,8 +97,8 @@ class MicroBatch:
     counts: bool
     source_columns: int = 0
     """How many of the columns of `gold` are the sources'."""
-    after: Position | None = None
-    """Where a stream goes on after this step."""
+    after: tuple[Position, ...] = ()
+    """Where each stream goes on after this step."""
     waited: float = 0.0
     """The seconds that training waited for it."""
 

@@ -2,16 +2,18 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from pathmlm.data.conversations import Conversation, Message, awaiting_reply, conversation_of, lines_of
+from pathmlm.data.conversations import Conversation, Message, awaiting_reply, conversation_of, is_conversation, lines_of
 from pathmlm.errors import InputError
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 
 Source = str | Conversation
+Messages = Sequence[Mapping[str, object]]
+"""A conversation as a caller in Python gives it."""
 Encode = Callable[[Sequence[str]], list[Ids]]
 WORD = re.compile(r"\s*\S{1,20}")
 """Or a stretch of a text that has no spaces."""
@@ -32,6 +34,8 @@ class Prompt:
 
     @property
     def text(self) -> str:
+        if not (self.system or self.earlier or self.later):
+            return self.newest
         return self.separator.join([*filter(None, [self.system]), *self.earlier, self.newest, *self.later])
 
     def tokens(self, layout: Layout, limit: int, encode: Encode | None = None) -> Ids:
@@ -67,6 +71,12 @@ def source_from(given: object, place: str) -> Source:
     return awaiting_reply(conversation_of(given, place))
 
 
+def sources_from(given: str | Iterable[object]) -> list[Source]:
+    """The same for one source or several."""
+    listed: list[object] = [given] if isinstance(given, str) or is_conversation(given) else list(given)
+    return [source_from(source, f"source {number}") for number, source in enumerate(listed, 1)]
+
+
 def text_of(source: Source) -> str:
     """For showing a source, and for telling two apart."""
     return source if isinstance(source, str) else "\n".join(lines_of(source))
@@ -75,7 +85,7 @@ def text_of(source: Source) -> str:
 def prompt_for(layout: Layout, source: Source, examples: Sequence[tuple[Source, str]] = ()) -> Prompt:
     """A source in the format that the model learnt, after `examples` of a source with its target."""
     if isinstance(source, str) and not layout.conversational:
-        return Prompt(source, tuple(f"{text_of(asked)} {answer}" for asked, answer in examples), separator="\n\n")
+        return Prompt(source, tuple([f"{text_of(asked)} {answer}" for asked, answer in examples]), separator="\n\n")
     messages = _messages(source)
     opening = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
     shots = [

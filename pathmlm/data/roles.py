@@ -80,6 +80,13 @@ def pairs_of(cells: Cells) -> list[Pair]:
     return _with_replies(asked + _conversation(cells, "target"), len(asked), references)
 
 
+def plain_pair_columns(cells: Cells) -> tuple[str, str] | None:
+    """The source's and the target's, if any row with this header and a string in both is just that pair."""
+    columns, found = cells.columns, [cells.columns_of("source"), cells.columns_of("target")]
+    is_plain = not (cells.has("messages") or cells.has("references") or "{" in columns.source + columns.target)
+    return (found[0][0], found[1][0]) if is_plain and columns.source and all(len(own) == 1 for own in found) else None
+
+
 def _with_replies(conversation: Conversation, start: int, references: tuple[str, ...]) -> list[Pair]:
     """The references are for the last reply."""
     *earlier, (source, reply) = replies(conversation, start) or [(conversation, "")]

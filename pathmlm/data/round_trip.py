@@ -1,6 +1,6 @@
 """Counting the rows that a tokenizer cannot hold: those whose tokens read back as another text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from pathmlm.errors import RowCount
@@ -13,6 +13,8 @@ CAUSAL_AND_HOLDS_ANY = "openai-community/gpt2"
 SHOWN = 30
 """Characters on either side of the first difference."""
 
+Loss = tuple[str, Ids]
+
 
 class RoundTrips:
     """Checks the sources, or the targets, of a data set."""
@@ -20,12 +22,17 @@ class RoundTrips:
     def __init__(self, layout: Layout, part: str) -> None:
         self.layout, self.part, self.changed, self.example = layout, part, RowCount(), ""
 
-    def see(self, number: int | str, encoded: Sequence[tuple[str, Ids]]) -> None:
-        """One row's texts, each with its tokens."""
-        lost = next(((text, ids) for text, ids in encoded if not self._holds(text, ids)), None)
-        self.changed.see(number, lost is not None)
-        if lost and not self.example:
-            self.example = f"In row {number}, {self._difference(*lost)}."
+    def lost(self, texts: Sequence[str], encoded: Sequence[Ids]) -> list[Loss | None]:
+        """Each text with its tokens, or None where those hold it."""
+        found = zip(texts, encoded, self.layout.plainly_holds(texts, encoded), strict=True)
+        return [None if sure or self._holds(text, ids) else (text, ids) for text, ids, sure in found]
+
+    def see(self, number: int | str, losses: Iterable[Loss | None]) -> None:
+        """What `lost` gave for one row's texts."""
+        first = next(filter(None, losses), None)
+        self.changed.see(number, first is not None)
+        if first and not self.example:
+            self.example = f"In row {number}, {self._difference(*first)}."
 
     def notes(self, name: str) -> Iterator[str]:
         if not self.changed:

@@ -11,8 +11,10 @@ from pathmlm.data.columns import Cells, Columns, known_names
 from pathmlm.data.conversations import Conversation
 from pathmlm.data.prompts import Source, text_of
 from pathmlm.data.readers.shards import Record, Shard, shards_of
-from pathmlm.data.roles import Input, input_of, kind_of, pairs_of
+from pathmlm.data.readers.tables import Names
+from pathmlm.data.roles import Input, input_of, kind_of, pairs_of, plain_pair_columns
 from pathmlm.errors import InputError, RowCount
+from pathmlm.model.layout import Kind
 from pathmlm.randomness import seed_at
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,8 @@ class Row:
     """What outputs are judged against, where that is not the targets."""
     conversation: Conversation = ()
     """The messages that `source` was written from, if any."""
+    is_question: bool = False
+    """Whether the targets are the options of a question, the right one first."""
 
     @property
     def asked(self) -> Source:
@@ -44,26 +48,40 @@ class Row:
 class Corpus:
     """A data set that can be read any number of times. Its first record tells whether it is pairs or plain text."""
 
-    def __init__(self, name: str, columns: Columns, setting: str, split: str, streaming: bool = False) -> None:
-        """`setting` is where the user maps columns, for messages."""
-        self.name, self.columns, self.setting, self.names = name, columns, setting, known_names(columns)
-        self.shards: Sequence[Shard] = shards_of(name, split, streaming)
+    def __init__(
+        self, name: str, columns: Columns, setting: str, split: str | Sequence[Shard], names: Names = None
+    ) -> None:
+        """`setting` is where the user maps columns, for messages. `split` may be the shards, once they are open."""
+        self.name, self.columns, self.setting, self.names = name, columns, setting, names or known_names(columns)
+        self.shards = shards_of(name, split) if isinstance(split, str) else split
         if (first := next(self.records(), None)) is None:
             raise InputError(f"{name} has no rows.")
-        cells = Cells(first, columns, setting)
-        self.kind = kind_of(cells)
-        self.conversational = not isinstance(input_of(cells, self.kind).source, str)
+        self.kind, self.conversational = self._kind(first)
+
+    def _kind(self, first: Record) -> tuple[Kind, bool]:
+        """With whether its sources are conversations."""
+        cells = Cells(first, self.columns, self.setting)
+        return (kind := kind_of(cells)), not isinstance(input_of(cells, kind).source, str)
+
+    def number_of(self, record: Record) -> int | str:
+        return f"{record.number} of {record.shard}" if len(self.shards) > 1 else record.number
 
     def records(self) -> Iterator[Record]:
         return chain.from_iterable(shard.read(self.names) for shard in self.shards)
 
     def rows(self, records: Iterable[Record] | None = None) -> Iterator[Row]:
         """Rows with targets, empty ones included."""
+        header, plain = None, None
         for record in self.records() if records is None else records:
             cells = Cells(record, self.columns, self.setting)
-            number = f"{record.number} of {record.shard}" if len(self.shards) > 1 else record.number
+            number = self.number_of(record)
             if self.kind == "text":
                 yield Row(number, None, (cells.text("text"),))
+                continue
+            if record.cells.keys() != header:  # finding the columns takes as long as tokenising the row
+                header, plain = record.cells.keys(), plain_pair_columns(cells)
+            if plain and type(asked := record.cells[plain[0]]) is type(text := record.cells[plain[1]]) is str:
+                yield Row(number, cells.checked(asked, "source"), (cells.checked(text, "target"),))
                 continue
             for source, targets, references in pairs_of(cells):
                 yield Row(number, text_of(source), targets, references, () if isinstance(source, str) else source)
@@ -81,14 +99,16 @@ def by_record(rows: Iterable[Row]) -> Iterator[tuple[int | str, list[Row]]]:
 def without_empty(rows: Iterable[Row], empty: RowCount) -> Iterator[Row]:
     """Leave out empty sources and targets, and count the rows that had any."""
     for number, group in by_record(rows):
-        filled = (replace(row, targets=_filled(row.targets), references=_filled(row.references)) for row in group)
-        usable = [row for row in filled if row.targets and (row.source is None or row.source.strip())]
+        usable = [row for row in map(_filled, group) if row.targets and (row.source is None or row.source.strip())]
         empty.see(number, usable != group)
         yield from usable
 
 
-def _filled(texts: tuple[str, ...]) -> tuple[str, ...]:
-    return texts if all(map(str.strip, texts)) else tuple(filter(str.strip, texts))
+def _filled(row: Row) -> Row:
+    if all(map(str.strip, row.targets + row.references)):
+        return row
+    targets, references = (tuple(filter(str.strip, texts)) for texts in (row.targets, row.references))
+    return replace(row, targets=targets, references=references)
 
 
 def read_references(name: str, columns: Columns) -> list[Row]:
@@ -143,6 +163,8 @@ def as_json_lines(rows: Sequence[Row]) -> str:
     records: list[dict[str, object]]
     if rows[0].source is None:
         records = [{"text": row.targets[0]} for row in rows]
+    elif rows[0].is_question:  # a story is read as it stands, and this one is the whole prompt
+        records = [{"story": row.source, "choices": row.targets, "answer": row.targets[0]} for row in rows]
     elif any(row.references for row in rows):
         records = [
             {"source": _as_cell(row), "target": target, "references": row.references or row.targets}

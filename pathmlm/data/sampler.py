@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count, islice, pairwise
 from typing import NamedTuple
 
+from pathmlm.data.mixing import turns
 from pathmlm.data.readers.shards import Record
 from pathmlm.data.rows import Corpus
 from pathmlm.data.shuffling import Shuffle
@@ -37,8 +38,8 @@ class Item(NamedTuple):
     address: tuple[int, ...]
     """The epoch and which item it is. Its masks follow from this."""
     references: References
-    after: Position | None = None
-    """Where a stream goes on."""
+    after: tuple[Position, ...] = ()
+    """Where each stream goes on."""
 
 
 class Step(NamedTuple):
@@ -46,7 +47,7 @@ class Step(NamedTuple):
 
     items: list[tuple[list[Example], tuple[int, ...], Sequence[str]]]
     """Each item's examples, its address, and its source's references if they were asked for."""
-    after: Position | None
+    after: tuple[Position, ...]
 
 
 def steps_of(items: Iterator[Item], size: int, with_references: bool) -> Iterator[Step]:
@@ -64,6 +65,27 @@ def from_store(store: Store, references: References, seed: int, together: int, s
         yield Item(store[index], (epoch, index), references)
 
 
+def from_parts(store: Store, weights: Sequence[float], seed: int, together: int, start: int) -> Iterator[Item]:
+    """Each data set of the store in its share, and through epochs of its own."""
+    parts = enumerate(pairwise([0, *store.facts["ends"]]))
+    orders = [Shuffle(store, together, seed, part, items=range(*ends)) for part, ends in parts]
+    for part, place in turns(weights, start):
+        epoch, index = orders[part][place]
+        yield Item(store[index], (epoch, index), store.references)
+
+
+def from_streams(
+    streams: Sequence["Streaming"], weights: Sequence[float], together: int, start: int, at: Sequence[Position]
+) -> Iterator[Item]:
+    """The same for streams, which stand at these positions, or else at their beginnings."""
+    positions = list(at) or [Position()] * len(streams)
+    running = [stream.items(together, position) for stream, position in zip(streams, positions, strict=True)]
+    for part, _ in turns(weights, start):
+        item = next(running[part])
+        positions[part] = item.after[0]
+        yield item._replace(address=item.address + (part,) * bool(part), after=tuple(positions))
+
+
 @dataclass
 class Streaming:
     """Each epoch reads the shards in a new order, and shuffles `size` records at a time."""
@@ -78,7 +100,7 @@ class Streaming:
             order = Shuffle(store, together, self.seed, position.epoch, position.window)
             for used in range(position.used, len(store)):
                 index, after = order[used][1], replace(position, used=used + 1)
-                yield Item(store[index], (position.epoch, position.window, index), store.references, after)
+                yield Item(store[index], (position.epoch, position.window, index), store.references, (after,))
 
     def windows(self, position: Position, quiet: bool = False) -> Iterator[tuple[Position, Store]]:
         """The windows that hold any example."""
@@ -86,7 +108,7 @@ class Streaming:
             shards = rng_at("shards", self.seed, position.epoch).permutation(len(self.corpus.shards)).tolist()
             records, usable = self._records(shards, position), position.window > 0
             while read := list(islice(records, self.size)):
-                store = self.how.store(self.corpus.rows(record for _, record in read), self.corpus.name).finish()
+                store = self.how.store({self.corpus.name: self.corpus.rows(record for _, record in read)}).finish()
                 for note in store.facts["notes"] if position.epoch == 0 and not quiet else []:
                     log.warning("%s", note)
                 last = read[-1][0]

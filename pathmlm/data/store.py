@@ -18,6 +18,7 @@ CREATE TABLE examples (
 );
 CREATE TABLE facts (json TEXT);
 """
+_AS_JSON = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Example(NamedTuple):
@@ -59,13 +60,15 @@ class Store:
     ) -> None:
         """Append an example as a new item or, if it `joins`, to the last one. `prompt` is its source as text."""
         self.items += not joins
-        values = self.items - 1, *_encoded(example), prompt, json.dumps(list(references), ensure_ascii=False), flagged
+        values = self.items - 1, *_encoded(example), prompt, _AS_JSON(references), flagged
         self.connection.execute("INSERT INTO examples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
 
     def change_flagged(self, change: Callable[[Example], Example]) -> None:
         for number, *blobs in self.connection.execute("SELECT id, source, target FROM examples WHERE flagged"):
             values = *_encoded(change(Example(*map(_ids, blobs)))), number
-            self.connection.execute("UPDATE examples SET key = ?, source = ?, target = ? WHERE id = ?", values)
+            self.connection.execute(
+                "UPDATE examples SET key = ?, source = ?, target = ?, flagged = 0 WHERE id = ?", values
+            )
 
     def repeat(self, copies: int) -> None:
         """Follow all items with themselves, until there are `copies` of each."""

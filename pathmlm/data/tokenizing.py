@@ -3,14 +3,16 @@
 import pickle
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pathmlm.data.prompts import Prompt, prompt_for
-from pathmlm.data.round_trip import RoundTrips
+from pathmlm.data.round_trip import Loss, RoundTrips
 from pathmlm.data.rows import Row, by_record, without_empty
 from pathmlm.data.store import Example, Store
 from pathmlm.errors import InputError, RowCount
@@ -18,16 +20,18 @@ from pathmlm.files import writing
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 from pathmlm.randomness import seed_at
-from pathmlm.sequences import batched
+from pathmlm.sequences import batched, mapped_ahead
 
-ROWS_AT_ONCE = 256
+ROWS_AT_ONCE = 1024
 
 
 class Encoded(NamedTuple):
     row: Row
     prompt: Prompt
     source: Ids
+    source_loss: Loss | None
     targets: list[Ids]
+    target_losses: list[Loss | None]
 
 
 class LongPrompts:
@@ -35,7 +39,7 @@ class LongPrompts:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
-        connection.execute("CREATE TEMPORARY TABLE prompts (key INTEGER PRIMARY KEY, prompt BLOB)")
+        connection.execute("CREATE TEMPORARY TABLE IF NOT EXISTS prompts (key INTEGER PRIMARY KEY, prompt BLOB)")
 
     def add(self, source: Ids, prompt: Prompt) -> None:
         self.connection.execute("REPLACE INTO prompts VALUES (?, ?)", (seed_at(source), pickle.dumps(prompt)))
@@ -55,12 +59,18 @@ class Tokenizing:
     pack: bool
     """Split plain texts that are too long into pieces, and pack pieces into items of up to `max_length` tokens."""
 
-    def store(self, rows: Iterable[Row], name: str, path: Path | None = None) -> Store:
-        """One example per target. What was left out, cut or changed is told in the store's `notes`."""
-        temporary = writing(f"the tokens of {name} to a temporary file", sqlite3.OperationalError)
+    def store(self, parts: Mapping[str, Iterable[Row]], path: Path | None = None) -> Store:
+        """One example per target, from each data set's rows under its name.
+
+        The store's `notes` tell what was left out, cut or changed, and its `ends` where each data set's items end.
+        """
+        temporary = writing(f"the tokens of {', '.join(parts)} to a temporary file", sqlite3.OperationalError)
         with nullcontext() if path else temporary:
             store = Store.create(path)
-            store.facts["notes"] = self._fill(store, rows, name)
+            store.facts = {"notes": [], "ends": []}
+            for name, rows in parts.items():
+                store.facts["notes"] += self._fill(store, rows, name)
+                store.facts["ends"].append(len(store))
             store.facts |= {part: list(store.lengths(part).items()) for part in ("source", "target")}
         return store
 
@@ -69,9 +79,10 @@ class Tokenizing:
         empty, long, longest, filled, has_turns = RowCount(), RowCount(), 0, self.max_length, False
         sources, targets = RoundTrips(self.layout, "source"), RoundTrips(self.layout, "target")
         lengths: Counter[int] = Counter()
-        for number, record in self._encoded(without_empty(rows, empty)):
-            sources.see(number, [(one.prompt.text, one.source) for one in record])
-            targets.see(number, [pair for one in record for pair in zip(one.row.targets, one.targets, strict=True)])
+        chunks = batched(by_record(without_empty(rows, empty)), ROWS_AT_ONCE)
+        for number, record in chain.from_iterable(mapped_ahead(partial(self._encode, sources, targets), chunks)):
+            sources.see(number, [one.source_loss for one in record])
+            targets.see(number, [loss for one in record for loss in one.target_losses])
             if self.pack and record[0].row.source is None:
                 for one in record:
                     filled = self._pack(store, one, filled)
@@ -79,7 +90,7 @@ class Tokenizing:
             sizes = [len(one.source) + max(map(len, one.targets)) for one in record]
             long.see(number, max(sizes) > self.max_length)
             longest = max(longest, *sizes)
-            for (row, prompt, source, encoded), size in zip(record, sizes, strict=True):
+            for (row, prompt, source, _, encoded, _), size in zip(record, sizes, strict=True):
                 if size > self.max_length and prompt.text != prompt.newest:
                     prompts.add(source, prompt)
                     has_turns = True
@@ -98,15 +109,22 @@ class Tokenizing:
             store.change_flagged(lambda example: self._cut(example, room, prompts.get(example.source)))
         return [*notes, *targets.notes(name), *sources.notes(name)]
 
-    def _encoded(self, rows: Iterable[Row]) -> Iterator[tuple[int | str, list[Encoded]]]:
-        """Each record's number and rows."""
-        for records in batched(by_record(rows), ROWS_AT_ONCE):
-            chunk = [row for _, record in records for row in record]
-            prompts = [Prompt("") if row.source is None else prompt_for(self.layout, row.asked) for row in chunk]
-            sources = zip(prompts, self.layout.sources([prompt.text for prompt in prompts]), strict=True)
-            targets = iter(self.layout.targets([target for row in chunk for target in row.targets]))
-            for number, record in records:
-                yield number, [Encoded(row, *next(sources), [next(targets) for _ in row.targets]) for row in record]
+    def _encode(
+        self, sources: RoundTrips, targets: RoundTrips, records: Sequence[tuple[int | str, list[Row]]]
+    ) -> list[tuple[int | str, list[Encoded]]]:
+        """Each record's number and rows. The tokenizer works on all cores."""
+        chunk = [row for _, record in records for row in record]
+        prompts = [Prompt("") if row.source is None else prompt_for(self.layout, row.asked) for row in chunk]
+        asked, written = [prompt.text for prompt in prompts], [target for row in chunk for target in row.targets]
+        source_ids, target_ids = self.layout.sources(asked), self.layout.targets(written)
+        own = zip(prompts, source_ids, sources.lost(asked, source_ids), strict=True)
+        tokens, losses = iter(target_ids), iter(targets.lost(written, target_ids))
+
+        def encoded(row: Row) -> Encoded:
+            count = len(row.targets)
+            return Encoded(row, *next(own), list(islice(tokens, count)), list(islice(losses, count)))
+
+        return [(number, list(map(encoded, record))) for number, record in records]
 
     def _pack(self, store: Store, text: Encoded, filled: int) -> int:
         """`filled` is the number of tokens in the store's last item. Returns the new number."""

@@ -1,10 +1,12 @@
 """Picking the final text. Each way gives, for every input, a worth per candidate and the passes it spent."""
 
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 
 import numpy as np
 
+from pathmlm import plugins
 from pathmlm.decoding.likelihood import GoldTexts, Maskings
 from pathmlm.decoding.similarity import bleu
 from pathmlm.decoding.trace import Candidate
@@ -54,3 +56,20 @@ def consensus(network: Network, sources: Sources, owners: np.ndarray, pools: lis
 
 
 CHOICES: dict[str, Choice] = {"stored": stored, "rescore": rescore, "consensus": consensus}
+
+
+def choice_named(name: str) -> Choice:
+    """A built-in one, or a user's."""
+    return CHOICES.get(name) or partial(_plugged_in, plugins.find("choice", name, CHOICES))
+
+
+def _plugged_in(
+    plugin: plugins.Plugin, network: Network, sources: Sources, owners: np.ndarray, pools: list[list[Candidate]]
+) -> Verdicts:
+    layout, verdicts = network.layout, []
+    for owner, pool in zip(owners, pools, strict=True):
+        source = tuple(sources.ids[owner, : sources.lengths[owner]].tolist())
+        candidates = [plugins.Candidate(layout.decode(one.tokens, source), one.score) for one in pool]
+        wanted = f"finite numbers of shape [{len(pool)}], one for each candidate"
+        verdicts.append((plugin.array((len(pool),), wanted, layout.source_text(source), candidates).tolist(), 0))
+    return verdicts

@@ -20,7 +20,7 @@ from torch import Tensor
 from pathmlm.decoding.beam import keep_best
 from pathmlm.decoding.compiling import compiled
 from pathmlm.decoding.neighbours import choose_chain
-from pathmlm.decoding.orders import ORDERS, Order
+from pathmlm.decoding.orders import Order, order_named
 from pathmlm.decoding.planner import FillPlan, Planner, RemaskPlan
 from pathmlm.decoding.proposals import PROPOSALS
 from pathmlm.decoding.sampling import sample, without_special
@@ -34,7 +34,7 @@ from pathmlm.model.heads import Predictions
 from pathmlm.model.memory import Cost, inference_cost
 from pathmlm.model.network import Network, Output
 from pathmlm.model.packing import Sources
-from pathmlm.model.transfer import download, to_device
+from pathmlm.model.transfer import download, to_device, upload
 from pathmlm.objectives.crf import Field
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -44,7 +44,8 @@ class Engine:
     """Fill all masks, then re-mask what the order likes least, along the best `paths` paths of each start.
 
     `order` takes the place of the one that the settings name. With `closes_anywhere`, the closing token may stand
-    elsewhere than last. With `keeps_hidden`, the trace keeps what the order head saw.
+    elsewhere than last. With `keeps_hidden`, the trace keeps what the order head saw. It never writes the tokens
+    `excluded`.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Engine:
         *,
         closes_anywhere: bool = False,
         keeps_hidden: bool = False,
+        excluded: Sequence[int] = (),
     ) -> None:
         name = settings.order or ("learned" if "order" in network.heads else "confidence")
         if name == "learned" and "order" not in network.heads:
@@ -62,9 +64,11 @@ class Engine:
                 "this model has no order head. Train one with `stage: path` or `order`, or choose another order."
             )
         self.network, self.settings = network, replace(settings, order=name)
-        self.order, self.learned = order or ORDERS[name], name == "learned"
+        self.order, self.learned = order or order_named(name), name == "learned"
         self.closes_anywhere, self.keeps_hidden = closes_anywhere, keeps_hidden
         self.banned, self.mask_id, self.closing_id = network.banned(), network.layout.mask_id, network.layout.sep_id
+        if excluded:
+            self.banned = torch.cat([self.banned, upload(np.array(excluded, np.int64), network.device)])
         self.prefix = network.layout.attention == "prefix"
 
     def cost(self, source: int, length: int) -> Cost:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pathmlm import plugins
 from pathmlm.decoding.state import SearchState, Start
 from pathmlm.randomness import rng_at
 
+LARGEST = 1e30
 SPACING = (2.0, 1.0)
 """What a token loses, in log-probability, at distance 1 and 2 from one that is kept in the same step."""
 
@@ -89,3 +92,16 @@ ORDERS = {
     "spaced": Order(spaced, additive=False),
     "learned": Order(learned, additive=False),
 }
+
+
+def order_named(name: str) -> Order:
+    """A built-in one, or a user's."""
+    return ORDERS.get(name) or Order(partial(_plugged_in, plugins.find("order", name, ORDERS)))
+
+
+def _plugged_in(plugin: plugins.Plugin, state: SearchState) -> Tensor:
+    """Its values are not read, so that nothing waits for the device. NaN counts as the lowest."""
+    priority = plugin(state)
+    if not isinstance(priority, Tensor) or priority.shape != state.tokens.shape:
+        raise plugin.wrong(priority, f"a tensor of shape {list(state.tokens.shape)}: rows × positions, as state.tokens")
+    return priority.to(state.logp).nan_to_num(-LARGEST).clamp(-LARGEST, LARGEST)

@@ -1,7 +1,7 @@
 """What generating gives."""
 
-from collections.abc import Callable
-from dataclasses import InitVar, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import InitVar, asdict, dataclass
 from functools import cached_property
 
 from pathmlm.errors import check_number
@@ -22,10 +22,20 @@ class Generation:
     """The token positions that were re-masked after each step but the last."""
     _draw: InitVar[Callable[[], list[PathFrames]] | None] = None
     """Builds the frames of its own path, then of those that lost. It is called once they are looked at."""
+    _others: InitVar[Sequence["Generation"]] = ()
 
-    def __post_init__(self, _draw: Callable[[], list[PathFrames]] | None) -> None:
+    def __post_init__(self, _draw: Callable[[], list[PathFrames]] | None, _others: Sequence["Generation"]) -> None:
         check_number(self.score)
-        vars(self)["_draw"] = _draw
+        vars(self).update(_draw=_draw, _others=tuple(_others))
+
+    @property
+    def alternatives(self) -> tuple["Generation", ...]:
+        """With `n_best`, the next best texts that differ from this one and from each other."""
+        return vars(self).get("_others", ())
+
+    def _as_json(self, with_alternatives: bool) -> dict[str, object]:
+        others = [{"text": one.text, "score": one.score, "path": one.path} for one in self.alternatives]
+        return asdict(self) | ({"alternatives": others} if with_alternatives else {})
 
     @cached_property
     def _drawing(self) -> Drawing:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import TypeVar
 
+from pathmlm import plugins
 from pathmlm.decoding.choice import CHOICES
 from pathmlm.decoding.orders import ORDERS
 from pathmlm.decoding.proposals import PROPOSALS
@@ -13,19 +14,22 @@ DEFAULT_STEPS = 8
 Settings = TypeVar("Settings")
 
 SEARCH = ("steps", "paths", "order", "proposals", "threshold", "choice", "samples")
+CONSTRAINTS = ("starts_with", "ends_with", "include", "exclude")
 USED_BY = {
-    "parallel": (*SEARCH, "length", "lengths", "crf", "judge"),
+    "parallel": (*SEARCH, "length", "lengths", "crf", "judge", "n_best", *CONSTRAINTS),
     "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
     "left_to_right": ("beams", "max_tokens", "stop", "skip_blank", "trailing_masks"),
     "gibbs": ("length", "sites", "iterations", "metropolis"),
     "autoregressive": ("beams",),
 }
 """The methods, each with the settings that not all of them use."""
+LISTS = ("stop", "include", "exclude")
 SITES = ("random_site", "sequential", "parallel")
 
-LIMITS = dict.fromkeys(("paths", "lengths", "samples", "beams", "orders", "trailing_masks"), 1024)
+LIMITS = dict.fromkeys(("paths", "lengths", "samples", "n_best", "beams", "orders", "trailing_masks"), 1024)
 LIMITS |= dict.fromkeys(("steps", "length", "max_tokens", "block", "batch_size", "draws", "iterations"), 100_000)
 MAX_CANDIDATES = 4096
+MAX_PHRASES = 8
 
 
 @dataclass(frozen=True)
@@ -41,14 +45,14 @@ class Decoding:
     length: int | None = None
     """Decode exactly this many tokens; a pair model's closing token is one of them."""
     order: str | None = None
-    """What to keep first: confidence, spaced, margin, entropy, left_to_right, random or learned.
-    Default: learned if the model has an order head, else confidence."""
+    """What to keep first: confidence, spaced, margin, entropy, left_to_right, random, learned, or your own
+    module.function. Default: learned if the model has an order head, else confidence."""
     proposals: str = "swap"
     """How a path branches: `swap`, or `exact` for the true best re-mask sets."""
     threshold: float | None = None
     """Adaptive steps: keep every token above this probability, and at least one per step."""
     choice: str = "stored"
-    """How the final text is picked among the candidates: stored, rescore or consensus."""
+    """How the final text is picked among the candidates: stored, rescore, consensus or module.function."""
     samples: int = 1
     """Candidates to sample independently for each length."""
     temperature: float | None = None
@@ -88,9 +92,24 @@ class Decoding:
     """Choose neighbouring tokens together, among the 16 likeliest at each position, if the model has a CRF head."""
     judge: str | None = None
     """A model of `stage: autoregressive`, which picks the final text among the candidates in one pass of each."""
+    n_best: int = 1
+    """Give up to this many different texts; all but the best are its `alternatives`. Without several paths, lengths or
+    samples, it also sets `paths`."""
+    starts_with: str = ""
+    """The text must begin with this."""
+    ends_with: str = ""
+    """The text must end with this."""
+    include: tuple[str, ...] = ()
+    """Phrases that the text must hold. Placing them takes one more pass."""
+    exclude: tuple[str, ...] = ()
+    """Words or phrases that the text must not hold, in any case."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
+        for name in LISTS:
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+        if isinstance(self.n_best, int) and self.paths == self.lengths == self.samples == 1 and not self.threshold:
+            object.__setattr__(self, "paths", max(1, self.n_best))
         refuse(self._problems())
 
     @property
@@ -100,8 +119,9 @@ class Decoding:
     def idle_under(self, method: str) -> Iterator[str]:
         """A message for each setting that was changed but that this method does not use."""
         for name in dict.fromkeys(name for names in USED_BY.values() for name in names):
-            if name not in USED_BY[method] and getattr(self, name) != getattr(Decoding, name):
-                other = ", or set length (--length N)" if name in SEARCH else ", or set method"
+            is_implied = name == "paths" and self.paths == self.n_best
+            if name not in USED_BY[method] and getattr(self, name) != getattr(Decoding, name) and not is_implied:
+                other = ", or set length (--length N)" if name in USED_BY["parallel"] else ", or set method"
                 yield f"{name} does not apply to method `{method}`. Leave it out{other * (method != 'autoregressive')}."
 
     @property
@@ -112,7 +132,7 @@ class Decoding:
 
     def _problems(self) -> Iterator[str]:
         counts: tuple[str, ...] = ("steps", "paths", "lengths", "length", "samples", "top_k", "batch_size")
-        counts += "max_tokens", "block", "beams", "iterations"
+        counts += "max_tokens", "block", "beams", "iterations", "n_best"
         if wrong := [name for name in counts if not isinstance(getattr(self, name), int | None)]:
             yield f"{', '.join(wrong)}: give a whole number."
             return
@@ -122,13 +142,8 @@ class Decoding:
         for name in ("top_p", "threshold"):
             if (value := getattr(self, name)) is not None and not 0 < value <= 1:
                 yield f"{name} must lie above 0 and at most at 1, not {value}."
-        tables: dict[str, Collection[str]] = {
-            "order": ORDERS,
-            "proposals": PROPOSALS,
-            "choice": CHOICES,
-            "method": USED_BY,
-            "sites": SITES,
-        }
+        yield from plugins.problems("order", self.order, ORDERS) + plugins.problems("choice", self.choice, CHOICES)
+        tables: dict[str, Collection[str]] = {"proposals": PROPOSALS, "method": USED_BY, "sites": SITES}
         for name, table in tables.items():
             if (value := getattr(self, name)) is not None and value not in table:
                 yield unknown(name, value, table)
@@ -148,6 +163,14 @@ class Decoding:
             yield "beams finds the likeliest text, and sampling draws one. Give one of them."
         if not all(isinstance(stop, str) and stop for stop in self.stop):
             yield "stop takes strings that are not empty."
+        if not all(isinstance(phrase, str) and phrase.strip() for phrase in self.include + self.exclude):
+            yield "include and exclude take strings that are not blank."
+        if not isinstance(self.starts_with, str) or not isinstance(self.ends_with, str):
+            yield "starts_with and ends_with each take one string, for all sources."
+        if len(self.include) > MAX_PHRASES:
+            yield f"include takes at most {MAX_PHRASES} phrases."
+        if self.n_best > max(1, self.paths * self.lengths * self.samples):
+            yield f"n_best is {self.n_best}, but there are fewer candidates. Raise paths, lengths or samples."
         if self.method == "gibbs" and self.temperature == 0:
             yield "method `gibbs` samples. Raise temperature."
         if self.metropolis and (
@@ -165,7 +188,7 @@ def within_limits(settings: object) -> Iterator[str]:
 
 
 def settings_from(kind: type[Settings], values: Mapping[str, object]) -> Settings:
-    """Build settings from keyword arguments, naming the nearest for an unknown one."""
+    """Build settings from keyword arguments, naming the nearest for an unknown one. A function gets a name."""
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     refuse(unknown("setting", name, names) for name in values if name not in names)
-    return kind(**values)
+    return kind(**{name: plugins.register(value) if callable(value) else value for name, value in values.items()})

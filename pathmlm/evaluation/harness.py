@@ -1,23 +1,28 @@
-"""pathmlm, and a causal baseline, as models of lm-evaluation-harness."""
+"""pathmlm, and an autoregressive baseline, as models of lm-evaluation-harness."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain, groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 from lm_eval.api.instance import Instance
-from lm_eval.api.model import LM
+from lm_eval.api.model import LM, CacheHook
 
-from pathmlm.decoding.settings import Decoding
-from pathmlm.inference import continuations
+from pathmlm.data.conversations import conversation_of
+from pathmlm.data.prompts import text_of
+from pathmlm.decoding.settings import Decoding, settings_from
+from pathmlm.errors import InputError
+from pathmlm.evaluation.options import as_question, options_together
+from pathmlm.inference import choosing, continuations
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.inference.journal import Answer, Journal
 from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.layout import Continuation
 from pathmlm.randomness import seed_at
-from pathmlm.scoring.settings import Scoring
+from pathmlm.scoring.settings import DEFAULT_SCORER, Scoring
 from pathmlm.sequences import batched
 
 if TYPE_CHECKING:
@@ -59,12 +64,42 @@ class HarnessModel(CountingModel):
         super().__init__(journal)
         self.executor, self.layout = executor, require_masked(executor.network, "this backend of the harness").layout
         # The harness cuts contexts for every model.
-        self.settings, self.decoding = replace(settings, truncate=True), replace(decoding or Decoding(), truncate=True)
+        self.settings = replace(settings.for_model(self.layout), truncate=True)
+        self.decoding = replace(decoding or Decoding(), truncate=True)
+
+    @property
+    def tokenizer_name(self) -> str:
+        return f"pathmlm-{self.layout.fingerprint()}"
+
+    def chat_template(self, chat_template: bool | str = False) -> str:
+        """For the harness's record."""
+        return (
+            "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n{% endfor %}" if chat_template else ""
+        )
+
+    def apply_chat_template(self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
+        """As the model saw conversations in training."""
+        if not self.layout.conversational:
+            raise InputError("this model was not trained on conversations. Leave out --apply_chat_template.")
+        return text_of(conversation_of(chat_history, "the harness's prompt"))
+
+    def set_cache_hook(self, cache_hook: CacheHook) -> None:
+        if self.settings.scorer == "choice":
+            raise InputError(
+                "the harness's cache keeps options apart, and `choice` compares them. Leave out --use_cache."
+            )
+        super().set_cache_hook(cache_hook)
 
     def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
-        texts, truncated = continuations.prepare(self.layout, [request.args for request in requests], self.settings)
-        self.truncated += truncated
-        return self._score(texts, self.settings)
+        if self.settings.scorer != "choice":
+            return self._score_each(requests, self.settings)
+        groups = options_together(requests)
+        scores = self._choose([group for group in groups if len(group) > 1])
+        if alone := [group[0] for group in groups if len(group) == 1]:
+            log.warning("%d requests have no options to choose from. `%s` scores them.", len(alone), DEFAULT_SCORER)
+            found = self._score_each(alone, replace(self.settings, scorer=DEFAULT_SCORER))
+            scores |= dict(zip(map(id, alone), found, strict=True))
+        return [scores[id(request)] for request in requests]
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
         """Always by the chain rule, a window at a time."""
@@ -81,6 +116,24 @@ class HarnessModel(CountingModel):
             cure = "" if self.decoding.skip_blank else " If the model begins with a newline, set --skip_blank true."
             log.warning("%d of %d generated answers are empty.%s", empty, len(texts), cure)
         return texts
+
+    def _score_each(self, requests: list[Instance], settings: Scoring) -> Sequence[tuple[float, bool]]:
+        pairs = [request.args for request in requests]
+        scores, cut = continuations.score_pairs(self.layout, pairs, settings, partial(self._score, settings=settings))
+        self.truncated += cut
+        return scores
+
+    def _choose(self, groups: list[list[Instance]]) -> dict[int, tuple[float, bool]]:
+        """By each request's `id`. The chosen option counts as greedy."""
+        asked = [as_question([request.args for request in group]) for group in groups]
+        questions, cut = choosing.prepare_questions(self.layout, asked, self.settings)
+        self.truncated += cut
+
+        def answer(missing: list[int]) -> Iterable[list[float]]:
+            return choosing.choose([questions[i] for i in missing], self.settings, self.executor)
+
+        found = zip(groups, self.journal.answers("Choosing", questions, answer), strict=True)
+        return {id(one): (logp, logp == max(own)) for group, own in found for one, logp in zip(group, own, strict=True)}
 
     def _score(self, texts: Sequence[Continuation], settings: Scoring) -> Sequence[tuple[float, bool]]:
         def answer(missing: list[int]) -> Iterable[continuations.Score]:
@@ -110,7 +163,7 @@ class HarnessModel(CountingModel):
         return self.journal.answers("Generating", [(prompt, wanted) for prompt in prompts], answer)
 
 
-class CausalModel(CountingModel):
+class BaselineModel(CountingModel):
     """The harness's own backend, asked a few requests at a time."""
 
     def __init__(self, backend: "HFLM", journal: Journal | None = None) -> None:
@@ -118,7 +171,9 @@ class CausalModel(CountingModel):
         self.backend = backend
 
     def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
-        self.truncated += sum(self._length("".join(request.args)) > self.backend.max_length + 1 for request in requests)
+        causal = self.backend.backend == "causal"  # an encoder holds the context alone
+        lengths = (self._length("".join(request.args[: 1 + causal])) for request in requests)
+        self.truncated += sum(length > self.backend.max_length + causal for length in lengths)
         return self._ask("Scoring", self.backend.loglikelihood, requests)
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
@@ -128,7 +183,8 @@ class CausalModel(CountingModel):
     def generate_until(self, requests: list[Instance]) -> list[str]:
         self.requests += len(requests)
         for prompt, wanted in (request.args for request in requests):
-            room = self.backend.max_length - wanted.get("max_gen_toks", self.backend.max_gen_toks)
+            room = self.backend.max_length
+            room -= wanted.get("max_gen_toks", self.backend.max_gen_toks) * (self.backend.backend == "causal")
             self.truncated += self._length(prompt) > room
         return self._ask("Generating", self.backend.generate_until, requests)
 
@@ -141,6 +197,13 @@ class CausalModel(CountingModel):
                 yield from method([requests[i] for i in chunk], disable_tqdm=True)
 
         return self.journal.answers(label, [request.args for request in requests], answer)
+
+
+def harness_settings(settings: Mapping[str, object]) -> tuple[Scoring, Decoding]:
+    """From one set of keyword arguments."""
+    scored = {name: value for name, value in settings.items() if hasattr(Scoring, name)}
+    decoded = {name: value for name, value in settings.items() if hasattr(Decoding, name) or name not in scored}
+    return settings_from(Scoring, scored), settings_from(Decoding, decoded)
 
 
 def _before_stop(text: str, stops: Sequence[str]) -> str:

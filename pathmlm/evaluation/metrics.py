@@ -5,7 +5,7 @@ file, where sacreBLEU takes the shorter, so with many references the two differ.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, zip_longest
 
@@ -13,6 +13,7 @@ import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 from torchmetrics.functional.text import rouge_score
 
+from pathmlm import plugins
 from pathmlm.data.languages import is_mostly_latin, suits_english_rules, words
 from pathmlm.decoding.similarity import usual_tokenizer
 from pathmlm.errors import InputError, RowCount, first_line, unknown
@@ -44,6 +45,40 @@ def generation_metrics(
         metrics[name] = float(scores.mean())
         metrics[f"{name}_stderr"] = float(np.std([scores[rows].mean() for rows in samples()]))
     return metrics if errors else {name: metrics[name] for name in GENERATION_METRICS}
+
+
+def row_scores(texts: Sequence[str], references: References, tokenizer: str | None = None) -> list[dict[str, float]]:
+    """Each text's own: smoothed sentence BLEU, chrF and ROUGE-L."""
+    counts, chrf = bleu_counts(texts, references, False, tokenizer), CHRF()
+    rows = zip(texts, references, counts, rouge_scores(texts, references, "rougeL").tolist(), strict=True)
+    return [
+        {"bleu": corpus_bleu(own, True), "chrf": chrf.sentence_score(text, others).score, "rougeL": rouge}
+        for text, others, own, rouge in rows
+    ]
+
+
+def resampled_metrics(
+    texts: Sequence[str], references: References, tokenizer: str | None = None
+) -> dict[str, Callable[[np.ndarray], float]]:
+    """The metrics of a comparison, each as a quick function of the rows that are drawn."""
+    short, chrf = _are_short(references), CHRF()
+    counts, rouge = bleu_counts(texts, references, False, tokenizer), rouge_scores(texts, references, "rougeL")
+    characters = np.array(chrf._extract_corpus_statistics(texts, list(zip_longest(*references))))
+    return {
+        "bleu": lambda rows: corpus_bleu(counts[rows].sum(0), short),
+        "chrf": lambda rows: chrf._compute_score_from_stats(characters[rows].sum(0).tolist()).score,
+        "rougeL": lambda rows: float(rouge[rows].mean()),
+    }
+
+
+def own_metrics(names: Sequence[str], setting: str) -> dict[str, plugins.Metric]:
+    """A user's metrics, each under its function's name."""
+    found: dict[str, plugins.Metric] = {
+        name.replace(":", ".").rpartition(".")[2]: plugins.find(setting, name, ()).number for name in names
+    }
+    if len(found) < len(names) or found.keys() & {*GENERATION_METRICS, "name", "passes", "rows", "seconds", "steps"}:
+        raise InputError(f"in {setting}, a function has the name of another metric or column. Rename it.")
+    return found
 
 
 def signatures(references: References, tokenizer: str | None = None) -> dict[str, str]:

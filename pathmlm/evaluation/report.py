@@ -12,13 +12,18 @@ from pathmlm.model.network import Network
 
 def provenance(flags: Mapping[str, object], network: Network | None = None) -> dict[str, object]:
     """What a reader needs, beside the settings, to make a result again."""
-    libraries = ("pathmlm", "torch", "transformers", "lm-eval", "sacrebleu", "torchmetrics")
     facts = {name: flags[name] for name in ("model", "precision", "devices", "input", "examples", "shots", "data_dir")}
     if network:
         facts |= {"layout": network.layout.kind, "attention": network.layout.attention}
         facts["layout_version"] = network.layout.version
     facts["device"] = str(flags["device"])
-    return facts | {"versions": {name: version(name) for name in libraries}}
+    return facts | {"versions": versions()}
+
+
+def versions() -> dict[str, str]:
+    return {
+        name: version(name) for name in ("pathmlm", "torch", "transformers", "lm-eval", "sacrebleu", "torchmetrics")
+    }
 
 
 def signature_lines(signatures: Mapping[str, str]) -> str:

@@ -12,10 +12,11 @@ from lm_eval.api.model import LM
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import handle_non_serializable
 
+from pathmlm.data.questions import QuestionColumns, read_questions
 from pathmlm.data.readers.shards import read_records
 from pathmlm.errors import InputError, first_line, refuse, unknown
 from pathmlm.evaluation.isolation import as_the_only_rank
-from pathmlm.evaluation.questions import QuestionColumns, read_questions, task_definition
+from pathmlm.evaluation.questions import task_definition
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,13 @@ class Tasks:
         if data_dir is not None and not data_dir.is_dir():
             raise InputError(f"no such folder: {data_dir}. Check --data_dir.")
         self.loaded = [item for name in names for item in self._load(name, data_dir)]
+
+    @classmethod
+    def named(cls, names: Sequence[str], data_dir: Path | None, shots: int | None, include_path: Path | None) -> Self:
+        """Among the harness's own, and those that the YAML files in the folder `include_path` define."""
+        if include_path and not (include_path.is_dir() and any(include_path.rglob("*.yaml"))):
+            raise InputError(f"{include_path} is not a folder with .yaml files of tasks. Check --include_path.")
+        return cls(names, data_dir, shots, TaskManager(include_path=include_path) if include_path else None)
 
     @classmethod
     def of_file(cls, name: str, columns: QuestionColumns, examples: str | None, shots: int | None) -> Self:
@@ -81,6 +89,7 @@ class Tasks:
         results["samples"] = {
             task: [
                 {key: sample[key] for key in ("doc_id", "target", "filter", "filtered_resps", *sample["metrics"])}
+                | {"question": sample["doc"], "prompt": sample["arguments"][0][0]}
                 for sample in samples
             ]
             for task, samples in results["samples"].items()

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain, islice, tee
 from typing import NamedTuple
 
-from pathmlm.data.prompts import Prompt, Source, prompt_for
+from pathmlm.data.prompts import Prompt, Source, prompt_for, sources_from
 from pathmlm.decoding.judge import judge_for
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.registry import method_for
@@ -17,6 +17,7 @@ from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
 from pathmlm.model.batch import Ids
 from pathmlm.model.network import Network
+from pathmlm.plugins import code_hash
 from pathmlm.sequences import batched
 
 log = logging.getLogger(__name__)
@@ -49,9 +50,7 @@ class Generator:
 
     @property
     def fingerprint(self) -> str:
-        """Of all the weights that decide its texts."""
-        judge = self.settings.judge and judge_for(self.executor.network, self.settings.judge)
-        return self.executor.network.fingerprint + (judge.fingerprint if judge else "")
+        return fingerprint_with(self.executor.network, self.settings)
 
     def encode(self, sources: Iterable[Source]) -> Iterator[Encoded]:
         for chunk in batched(sources, self.settings.batch_size or TOKENISED_AT_ONCE):
@@ -98,6 +97,20 @@ class Generator:
                 yield from islice(chain.from_iterable(results), skip, None)
                 return
             skip -= len(batch)
+
+
+def fingerprint_with(network: Network, settings: Decoding) -> str:
+    """Of all the weights and plug-ins that decide the texts."""
+    judge = judge_for(network, settings.judge).fingerprint if settings.judge else ""
+    return network.fingerprint + judge + code_hash(settings.order, settings.choice)
+
+
+def generate(network: Network, sources: str | Iterable[object], settings: Decoding) -> list[Generation]:
+    """For a caller in Python: all sources are checked before any is decoded."""
+    generator = Generator(Executor(network), settings)
+    encoded = list(generator.encode(sources_from(sources)))
+    generator.check_encoded(enumerate(encoded, 1))
+    return list(generator.run(encoded, traced=True))
 
 
 def _decode(settings: Decoding, network: Network, jobs: Sequence[Job]) -> list[Generation]:

@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-from pathmlm.data.columns import Columns
+from pathmlm.data.columns import Cells, Columns, known_names
 from pathmlm.data.prompts import Source, text_of
-from pathmlm.data.roles import Input
+from pathmlm.data.readers.shards import read_records
+from pathmlm.data.roles import Input, input_of
 from pathmlm.data.rows import read_examples
 from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.generator import Examples, Generator
@@ -21,6 +22,20 @@ def few_shot_examples(name: str | None, shots: int | None, columns: Columns) -> 
     if len(examples) < (shots or 0):
         raise InputError(f"{name} has only {len(examples)} examples. Lower --shots.")
     return examples
+
+
+def texts_to_fill(name: str, columns: Columns, source: str | None) -> list[tuple[str, Input]]:
+    """Each record's text, with what it follows: `source`, or else the record's own, if it has one."""
+    rows = []
+    for record in read_records(name, "test", known_names(columns)):
+        cells = Cells(record, columns, "columns")
+        has_source = source is None and (cells.has("source") or cells.has("messages"))
+        row = input_of(cells, "pair") if has_source else input_of(cells, "text")._replace(source=source or "")
+        others = {name: value for name, value in row.others.items() if name not in cells.columns_of("text")}
+        rows.append((cells.text("text"), row._replace(others=others)))
+    if not rows:
+        raise InputError(f"{name} has no rows.")
+    return rows
 
 
 def check_all(inputs: Iterable[Input], generator: Generator) -> int:

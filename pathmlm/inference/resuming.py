@@ -10,7 +10,7 @@ from pathlib import Path
 log = logging.getLogger(__name__)
 
 WITHOUT_EFFECT = {
-    *("model", "output", "overwrite", "show", "report", "limit", "bleu_tokenizer"),
+    *("model", "output", "overwrite", "show", "report", "limit", "bleu_tokenizer", "metric", "checkpoints"),
     *("device", "devices", "batch_size"),
 }
 ALWAYS_NAMED = {

@@ -20,7 +20,7 @@ from transformers import (
 from pathmlm.errors import InputError
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
-from pathmlm.model.network import Network, read_gold
+from pathmlm.model.network import Network, read_gold, with_uniform
 from pathmlm.model.packing import Sources, first, lengths_of, pad
 
 
@@ -94,7 +94,7 @@ class AutoregressiveNetwork(Network):
             eos_token_id=layout.sep_id, pad_token_id=layout.sep_id, decoder_start_token_id=self.decoder_start
         )
 
-    def teacher_forced(self, batch: Sequences) -> dict[str, Tensor]:
+    def teacher_forced(self, batch: Sequences, uniform: bool = False) -> dict[str, Tensor]:
         """`logp` and `top` [target tokens], as `read_gold` gives them. Logits are made only for those tokens."""
 
         def select(layer: nn.Module, given: tuple[Tensor, ...]) -> Tensor:
@@ -109,7 +109,8 @@ class AutoregressiveNetwork(Network):
         # A hook, and not the output layer called on its own, since some models scale or cap what it gives.
         with self.backbone.get_output_embeddings().register_forward_pre_hook(select):
             logits = self.backbone(**inputs, use_cache=False).logits[0].float()
-        return read_gold(batch.gold)(logits, torch.arange(len(logits), device=logits.device))
+        reader = with_uniform(read_gold(batch.gold)) if uniform else read_gold(batch.gold)
+        return reader(logits, torch.arange(len(logits), device=logits.device))
 
 
 def require_masked(network: Network, purpose: str) -> Network:

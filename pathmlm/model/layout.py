@@ -50,10 +50,12 @@ class Layout:
     """Whether pathmlm has trained the model, or is about to."""
     conversational: bool = False
     """Whether its sources were conversations, so that a plain prompt is a user's message."""
+    chooses: bool = False
+    """Whether it was trained on multiple-choice questions."""
 
     def for_training(self, kind: Kind, attention: Attention, conversational: bool = False) -> Self:
         """The layout that a run trains in, and stores with its model."""
-        return replace(self, kind=kind, attention=attention, trained=True, conversational=conversational)
+        return replace(self, kind=kind, attention=attention, trained=True, conversational=conversational, chooses=False)
 
     @property
     def exact(self) -> bool:
@@ -113,6 +115,10 @@ class Layout:
             return self.detokenize(ids, skip_special_tokens=True).strip()
         return self.trim(self.text_after(() if self.kind == "pair" else source, ids), source)
 
+    def source_text(self, source: Ids) -> str:
+        """A source as the model sees it, without its special tokens."""
+        return self.detokenize(source, skip_special_tokens=True).strip()
+
     def trim(self, text: str, source: Ids = ()) -> str:
         """A result of `text_after` without the space that only separates it from its source."""
         if not self.exact:
@@ -141,6 +147,13 @@ class Layout:
         text = self.tokenizer.decode(list(ids), skip_special_tokens, clean_up_tokenization_spaces=False)
         return cast(str, text)
 
+    def plainly_holds(self, texts: Sequence[str], encoded: Sequence[Ids]) -> list[bool]:
+        """For many texts at once, on all cores: true only where the tokens surely give the text back."""
+        if not self.exact or not self._backend:
+            return [False] * len(texts)
+        found = zip(texts, self._backend.decode_batch(encoded), strict=True)
+        return [back.removeprefix(" ") == text == text.strip() for text, back in found]
+
     def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
         """Each token as it reads inside a text, for showing it."""
         if self.version > 1 and self._wordpiece:
@@ -157,6 +170,12 @@ class Layout:
     @cached_property
     def _pieces(self) -> dict[int, str]:
         return {}
+
+    @cached_property
+    def yes_and_no(self) -> tuple[int, int]:
+        """A token of each word that the other lacks."""
+        yes, no = self.encode([" yes", " no"])
+        return next((pair for pair in zip(yes, no, strict=False) if pair[0] != pair[1]), (yes[-1], no[-1]))
 
     @cached_property
     def has_newline(self) -> bool:
@@ -218,15 +237,23 @@ class Layout:
     def _encode(self, texts: Sequence[str], exact: bool, before: str = "") -> list[Ids]:
         if not texts:
             return []
-        encoded = self.tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)
-        rows = []
-        for row, (text, ids) in enumerate(zip(texts, encoded["input_ids"], strict=True)):
-            if exact and self._wordpiece:
-                ids = self._wordpiece.encode(text, ids, encoded[row].offsets, before)
-            elif self.version > 1 and not self._special.isdisjoint(ids):
-                ids = self._without_control_tokens(text, ids, encoded[row].offsets if self._backend else None)
-            rows.append(tuple(ids))
-        return rows
+        if not (backend := self._backend):
+            found = self.tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)
+            return [self._as_text(*row) for row in zip(texts, found["input_ids"], strict=True)]
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = True
+        if exact and self._wordpiece:
+            encoded = zip(texts, backend.encode_batch(list(texts), add_special_tokens=False), strict=True)
+            return [tuple(self._wordpiece.encode(text, one.ids, one.offsets, before)) for text, one in encoded]
+        encoded = zip(texts, backend.encode_batch_fast(list(texts), add_special_tokens=False), strict=True)
+        return [self._as_text(text, one.ids) for text, one in encoded]
+
+    def _as_text(self, text: str, ids: list[int]) -> Ids:
+        if self.version == 1 or self._special.isdisjoint(ids):
+            return tuple(ids)
+        offsets = self._backend.encode(text, add_special_tokens=False).offsets if self._backend else None
+        return tuple(self._without_control_tokens(text, ids, offsets))
 
     def _without_control_tokens(self, text: str, ids: list[int], offsets: list[tuple[int, int]] | None) -> list[int]:
         """SentencePiece finds `<s>` in its own vocabulary, whatever it is told. Such a token becomes its characters."""

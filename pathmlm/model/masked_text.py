@@ -1,5 +1,6 @@
 """A text in which a user has written mask tokens: as a target to decode, and with the decoded tokens put in."""
 
+import re
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -43,3 +44,18 @@ class MaskedText:
         for part in self.parts[1:-1]:
             runs.append(runs[-1] + (part not in ("", " ")))
         return [(run[0], run[-1]) for run in (list(group) for _, group in groupby(masks, runs.__getitem__))]
+
+
+def gap_lengths(text: str, mask: str) -> list[range]:
+    """For each `<mask>{1,5}` in a text, the numbers of tokens that it may stand for."""
+    return [range(int(least or 1), int(most) + 1) for least, most in _gap(mask).findall(text)]
+
+
+def with_gaps_of(text: str, mask: str, lengths: Sequence[int]) -> str:
+    """With so many masks in place of each gap."""
+    remaining = iter(lengths)
+    return _gap(mask).sub(lambda _: mask * next(remaining), text)
+
+
+def _gap(mask: str) -> re.Pattern[str]:
+    return re.compile(re.escape(mask) + r"\{ *(\d{0,6}) *, *(\d{1,6}) *\}")

@@ -39,6 +39,11 @@ def read_gold(gold: Tensor) -> Reader:
     return reader
 
 
+def with_uniform(reader: Reader) -> Reader:
+    """Also read `uniform`, the mean log-probability over the vocabulary, for label smoothing."""
+    return lambda logits, cells: reader(logits, cells) | {"uniform": logits.mean(-1) - logits.logsumexp(-1)}
+
+
 class Output(NamedTuple):
     """What a pass gives; None where it was not asked for. A tuple, so that FSDP and ZeRO find its tensors."""
 

@@ -1,6 +1,6 @@
 """Building a `PackedBatch` on the host, from lengths alone. It is NumPy throughout, so it never waits for a device."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Sized
 from itertools import chain
 from typing import Self
 
@@ -21,7 +21,7 @@ def pad(rows: Sequence[Sequence[float]], dtype: type = np.int64, width: int | No
     return grid
 
 
-def lengths_of(rows: Sequence[Sequence[float]]) -> np.ndarray:
+def lengths_of(rows: Sequence[Sized]) -> np.ndarray:
     return np.fromiter(map(len, rows), np.int64, len(rows))
 
 
@@ -88,6 +88,15 @@ class Sources:
         places, positions, real = self._rows(self.lengths, self.ids.shape[1])
         group = self._group((places, positions, real), (places, positions, real))
         return self._batch(self.ids, positions, np.full_like(self.ids, -1), real, group)
+
+    def seeing_their_targets(self, batch: PackedBatch, owners: np.ndarray, lengths: np.ndarray) -> PackedBatch:
+        """A prefix batch of `pack`, whose `owners` are sorted, in which each source also sees all its targets."""
+        own = self._rows(self.lengths, self.ids.shape[1])
+        totals = np.bincount(owners, lengths, len(self.lengths)).astype(np.int64)
+        places, _, real = self._rows(totals, totals.max())
+        places = places + self.lengths.sum()
+        seen = [np.hstack(pair) for pair in zip(own, (places, batch.positions.numpy()[places], real), strict=True)]
+        return batch._replace(groups=(self._group(own, seen), *batch.groups[1:]))
 
     def _behind_prefix(
         self, owners: np.ndarray, lengths: np.ndarray, cells: np.ndarray

@@ -1,10 +1,12 @@
 """Which positions of a target are hidden and predicted."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from pathmlm.data.collate import Masked
+from pathmlm import plugins
+from pathmlm.data.collate import Masked, Masking
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 
@@ -45,3 +47,18 @@ def _masked(tokens: Ids, chosen: np.ndarray, layout: Layout) -> Masked:
 
 
 MASKINGS: dict[str, Callable[..., Masked]] = {"uniform": uniform, "bert": bert, "prefix_suffix": prefix_suffix}
+
+
+def masking_for(name: str, min_rate: float) -> Masking:
+    """A built-in one, or a user's."""
+    if name not in MASKINGS:
+        return partial(_plugged_in, plugins.find("objective.name", name, MASKINGS))
+    return partial(MASKINGS[name], **({"min_rate": min_rate} if min_rate else {}))
+
+
+def _plugged_in(plugin: plugins.Plugin, target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
+    wanted = f"booleans of shape [{len(target)}], one for each token"
+    chosen = plugin.array((len(target),), wanted, np.array(target), rng)
+    if chosen.dtype != bool:
+        raise plugin.wrong(chosen, wanted)
+    return _masked(target, chosen if chosen.any() else rng.permutation(len(target)) == 0, layout)

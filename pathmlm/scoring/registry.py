@@ -4,15 +4,18 @@ A text is greedy if every token was the most probable one wherever it was read.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
 
+from pathmlm import plugins
 from pathmlm.decoding.likelihood import GoldTexts
 from pathmlm.model.layout import Continuation
 from pathmlm.scoring.fixed_orders import elbo, left_to_right, span
+from pathmlm.scoring.plugged_in import plugged_in
 from pathmlm.scoring.searched_orders import learned, path
-from pathmlm.scoring.settings import Scoring
+from pathmlm.scoring.settings import DEFAULT_SCORER, Scoring
 
 
 class Scorer(NamedTuple):
@@ -28,3 +31,9 @@ SCORERS = {
     "elbo": Scorer(elbo, lambda n, settings: min(2**n - 1, settings.draws)),
     "learned": Scorer(learned, lambda n, settings: 1),
 }
+
+
+def scorer_for(settings: Scoring) -> Scorer:
+    """A built-in one, or a user's."""
+    name = settings.scorer or DEFAULT_SCORER
+    return SCORERS.get(name) or Scorer(partial(plugged_in, plugins.find("scorer", name, SCORERS)), lambda n, _: n)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pathmlm import plugins
 from pathmlm.data.columns import Columns
-from pathmlm.errors import at_least, unknown
+from pathmlm.data.questions import QuestionColumns
+from pathmlm.errors import at_least
 from pathmlm.objectives.masking import MASKINGS
-from pathmlm.scoring.settings import SCORER_NAMES, Scoring
+from pathmlm.scoring.settings import SCORER_NAMES
 from pathmlm.training.path_config import OrderConfig, PathConfig
 
 FORMAT_VERSION = 1
@@ -54,13 +56,16 @@ class ModelConfig:
 class DataConfig:
     """The data and its batches."""
 
-    train: str | None = None
-    """A file, a folder or pattern of shards, or a hub set as owner/name[:configuration][@split]."""
+    train: list[str] | str | None = None
+    """A file, a folder or pattern of shards, or a hub set as owner/name[:configuration][@split]; or a list of them."""
+    weights: list[float] | None = None
+    """For a list, each one's share of the examples. Default: by their sizes, which streams do not have."""
     validation: str | None = None
-    """The same, for validation. Without it, the held-out rows serve."""
+    """One such data set, for validation. Without it, the held-out rows serve."""
     holdout: int = 0
     """Keep this many sources out of training, with all their rows, and write them to holdout.jsonl."""
     columns: Columns = field(default_factory=Columns)
+    questions: QuestionColumns = field(default_factory=QuestionColumns)
     global_batch_size: int = 32
     """Examples per optimiser step, over all devices."""
     micro_batch_size: int | None = None
@@ -83,9 +88,21 @@ class DataConfig:
     shuffle_window: int = 10_000
     """How many records of a stream are shuffled together."""
 
+    @property
+    def train_sets(self) -> list[str]:
+        return [self.train] if isinstance(self.train, str) else self.train or []
+
     def problems(self) -> Iterator[str]:
-        if self.train is None:
+        if not (names := self.train_sets):
             yield "no training data. Give --data.train FILE."
+        if len(set(names)) < len(names):
+            yield "data.train names a data set twice. Name it once, and raise its share in data.weights."
+        if self.weights is None and self.streaming and len(names) > 1:
+            yield "streams have no known sizes to be mixed by. Give data.weights, such as [1,1]."
+        if self.weights is not None and (
+            len(self.weights) != len(names) or not all(0 < w < 1e15 for w in self.weights)
+        ):
+            yield f"data.weights needs a number above 0 for each of the {len(names)} data sets in data.train."
         sizes = "global_batch_size", "micro_batch_size", "targets_per_source", "shuffle_window"
         yield from at_least(1, self, *sizes, prefix="data.")
         yield from at_least(0, self, "holdout", "workers", prefix="data.")
@@ -99,13 +116,16 @@ class ObjectiveConfig:
     """The masked loss."""
 
     name: str = "uniform"
-    """What is masked: `uniform`, `bert`, or `prefix_suffix`, which teaches a model to continue plain text."""
+    """What is masked: `uniform`, `bert`, or `prefix_suffix`, which teaches a model to continue plain text; or your own
+    module.function."""
     min_rate: float = 0.0
     """`uniform` masks at least this share of a target."""
     weighting: Literal["mean", "elbo"] = "mean"
     """`mean` over masked tokens, or `elbo`, a bound on the any-order negative log-likelihood per token."""
     planner_weight: float = 0.0
     """Weigh each masked token by 1 + this × its share of the gold probability, as in PAPL."""
+    label_smoothing: float = 0.0
+    """The share of each token's target that is spread over the vocabulary. The logged masked_loss is without it."""
     length_weight: float = 0.1
     """The weight of the length head's loss."""
     length_smoothing: float = 1.0
@@ -118,9 +138,10 @@ class ObjectiveConfig:
 
     def problems(self) -> Iterator[str]:
         yield from at_least(0, self, "planner_weight", "length_weight", "length_smoothing", prefix="objective.")
-        if self.name not in MASKINGS:
-            yield unknown("objective.name", self.name, MASKINGS)
-        elif self.weighting == "elbo" and (self.name != "uniform" or self.min_rate):
+        yield from plugins.problems("objective.name", self.name, MASKINGS)
+        if not 0 <= self.label_smoothing < 1:
+            yield f"objective.label_smoothing must be at least 0 and below 1, not {self.label_smoothing}."
+        if self.weighting == "elbo" and (self.name != "uniform" or self.min_rate):
             yield "objective.weighting `elbo` is a bound only with plain `uniform` masking. Change one of them."
         if not 0 <= self.min_rate <= (self.name == "uniform"):
             yield "objective.min_rate must lie between 0 and 1, and needs objective.name `uniform`."
@@ -128,7 +149,7 @@ class ObjectiveConfig:
 
 @dataclass
 class OptimizerConfig:
-    """AdamW, with linear warm-up and linear decay."""
+    """AdamW, and the schedule of its learning rate."""
 
     learning_rate: float = 1e-4
     """The peak learning rate of the masked LM."""
@@ -136,17 +157,35 @@ class OptimizerConfig:
     """The peak learning rate of pathmlm's own heads."""
     weight_decay: float = 0.01
     """Applied to matrices, not to biases or norms."""
+    betas: tuple[float, float] = (0.9, 0.98)
+    """How slowly Adam's two moments change."""
+    epsilon: float = 1e-6
+    """Added to Adam's denominator."""
+    schedule: Literal["linear", "cosine", "constant", "inverse_sqrt", "warmup_stable_decay"] = "linear"
+    """What follows the linear warm-up."""
     warmup_ratio: float = 0.06
     """The share of the schedule that warms up."""
+    decay_ratio: float = 0.2
+    """`warmup_stable_decay`: the share of the schedule that decays."""
     final_ratio: float = 0.05
-    """The learning rate at the schedule's end and after it, as a share of the peak."""
+    """The learning rate at the schedule's end and after it, as a share of the peak. Not for `constant` and
+    `inverse_sqrt`, which have no end."""
     schedule_steps: int | None = None
-    """The schedule's length. Default: the run's length when it first started."""
+    """The step at which the schedule ends. Default: the run's length when the schedule began."""
+    schedule_start: int | None = None
+    """The step after which the schedule begins, to restart it in a run that continues. Default: as so far, or 0."""
 
     def problems(self) -> Iterator[str]:
         yield from at_least(0, self, "learning_rate", "head_learning_rate", "weight_decay", prefix="optimizer.")
         yield from at_least(1, self, "schedule_steps", prefix="optimizer.")
-        for name in ("warmup_ratio", "final_ratio"):
+        yield from at_least(0, self, "schedule_start", "epsilon", prefix="optimizer.")
+        if not all(0 <= beta < 1 for beta in self.betas):
+            yield f"optimizer.betas must be at least 0 and below 1, not {list(self.betas)}."
+        if self.schedule == "warmup_stable_decay" and self.warmup_ratio + self.decay_ratio > 1:
+            yield "optimizer.warmup_ratio and optimizer.decay_ratio add up to more than 1. Lower one."
+        if self.schedule != "warmup_stable_decay" and self.decay_ratio != OptimizerConfig.decay_ratio:
+            yield "optimizer.decay_ratio applies only to optimizer.schedule `warmup_stable_decay`. Leave it out."
+        for name in ("warmup_ratio", "final_ratio", "decay_ratio"):
             if not 0 <= getattr(self, name) <= 1:
                 yield f"optimizer.{name} must lie between 0 and 1, not {getattr(self, name)}."
 
@@ -157,10 +196,27 @@ class CheckpointConfig:
 
     every_steps: int = 500
     """Optimiser steps between checkpoints. There is always one at the end."""
+    every_minutes: float | None = None
+    """Also write one whenever this long has passed since the last."""
+    background: bool = True
+    """Write while training goes on. That takes a copy of the checkpoint in host memory."""
     keep: int = 2
     """How many of the newest checkpoints to keep."""
     best: str = "masked_loss"
-    """The validation metric that decides best.ckpt, such as bleu or piqa/acc. Lowest for a loss, else highest."""
+    """The logged metric that decides best.ckpt, such as bleu, piqa/acc, train/loss or a callback's own."""
+    mode: Literal["auto", "min", "max"] = "auto"
+    """Which end of it is best. `auto` is `min` for a loss or a perplexity, and else `max`."""
+    keep_best: int = 1
+    """How many of the best checkpoints to keep."""
+    export: Literal["last", "best", "average"] = "last"
+    """What model/ is made from: the last step, the best, or the average of the best that are kept."""
+
+    def problems(self) -> Iterator[str]:
+        yield from at_least(1, self, "every_steps", "keep", "keep_best", prefix="checkpoint.")
+        if self.every_minutes is not None and not self.every_minutes > 0:
+            yield f"checkpoint.every_minutes must be above 0, not {self.every_minutes}."
+        if self.export == "average" and self.keep_best == 1:
+            yield "checkpoint.export `average` needs several checkpoints. Raise checkpoint.keep_best."
 
 
 @dataclass
@@ -173,18 +229,22 @@ class EvaluationConfig:
     """As for `pathmlm eval`."""
     limit: int | None = None
     """Use only the first rows of each task."""
-    scorer: str = Scoring.scorer
+    scorer: str | None = None
     """As for `pathmlm eval`."""
     sources: int | None = None
     """Log BLEU, chrF and ROUGE on this many validation sources. Default: 64 in the path stage, else 0."""
     steps: int | None = None
     """Their decoding steps. Default: path.steps in the path stage, else 8."""
+    metrics: list[str] = field(default_factory=list)
+    """Your own metrics of those texts, each as module.function. They are logged under the functions' names."""
+    samples: int | None = None
+    """Show the texts for this many validation sources, in the terminal and the logger. Default: 3, or 0 where the
+    weights are sharded, since decoding takes a whole copy of them."""
 
     def problems(self) -> Iterator[str]:
         yield from at_least(1, self, "limit", "steps", prefix="evaluation.")
-        yield from at_least(0, self, "sources", prefix="evaluation.")
-        if self.scorer not in SCORER_NAMES:
-            yield unknown("evaluation.scorer", self.scorer, SCORER_NAMES)
+        yield from at_least(0, self, "sources", "samples", prefix="evaluation.")
+        yield from plugins.problems("evaluation.scorer", self.scorer, SCORER_NAMES)
 
 
 @dataclass
@@ -199,7 +259,8 @@ class TrainConfig:
     seed: int = 0
     """Decides data order, masks and dropout."""
     resume: str | None = None
-    """A checkpoint to branch from, into a new run folder."""
+    """A checkpoint, or a run folder for its newest, to branch from into a new run folder. Without data.train, its
+    settings are the defaults."""
     dry_run: bool = False
     """Show what the run would do, and stop."""
     format_version: int = FORMAT_VERSION
@@ -215,9 +276,8 @@ class TrainConfig:
 
     def problems(self) -> Iterator[str]:
         """What is wrong in any stage, as far as can be told without opening a file."""
-        for group in (self.model, self.data, self.objective, self.optimizer, self.evaluation):
+        for group in (self.model, self.data, self.objective, self.optimizer, self.checkpoint, self.evaluation):
             yield from group.problems()
-        yield from at_least(1, self.checkpoint, "every_steps", "keep", prefix="checkpoint.")
 
 
 def flatten(settings: Mapping[str, object], prefix: str = "") -> dict[str, object]:

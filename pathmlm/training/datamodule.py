@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from itertools import islice
 
+import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
@@ -15,7 +16,7 @@ from pathmlm.data.store import Store
 from pathmlm.processes import STOP_SIGNALS, exit_with_parent
 
 
-class DataModule(LightningDataModule):
+class StageData(LightningDataModule):
     """Training is one stream that starts at the trainer's step. `steps` is called once all ranks have started.
 
     What a step holds depends on its number alone, so the workers and how far they are ahead change nothing.
@@ -34,7 +35,9 @@ class DataModule(LightningDataModule):
         self.steps = self.make_steps()
 
     def train_dataloader(self) -> Iterator[MicroBatch]:
-        self._batches = self._micro_batches()
+        assert self.trainer is not None
+        steps = islice(self.steps, self.trainer.max_steps - self.trainer.global_step)
+        self._batches = micro_batches(steps, self.collator, self.workers, self.trainer.strategy.root_device)
         return self._batches
 
     def val_dataloader(self) -> list[DataLoader]:
@@ -47,26 +50,28 @@ class DataModule(LightningDataModule):
         if self._batches:
             self._batches.close()
 
-    def _micro_batches(self) -> Generator[MicroBatch]:
-        assert self.trainer is not None
-        loader = DataLoader(
-            _AsGiven(),
-            batch_size=None,
-            sampler=islice(self.steps, self.trainer.max_steps - self.trainer.global_step),
-            collate_fn=self.collator,  # type: ignore[arg-type]
-            num_workers=self.workers,
-            pin_memory=self.trainer.strategy.root_device.type == "cuda",
-            worker_init_fn=_start_worker,
-        )
-        asked, steps = time.perf_counter(), iter(loader)
-        try:
-            for batches in steps:
-                batches[0].waited = time.perf_counter() - asked
-                yield from batches
-                asked = time.perf_counter()
-        finally:
-            if self.workers:
-                steps._shutdown_workers()  # type: ignore[attr-defined]
+
+def micro_batches(
+    steps: Iterator[Step], collator: Collator, workers: int, device: torch.device
+) -> Generator[MicroBatch]:
+    loader = DataLoader(
+        _AsGiven(),
+        batch_size=None,
+        sampler=steps,
+        collate_fn=collator,  # type: ignore[arg-type]
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_start_worker,
+    )
+    asked, collated = time.perf_counter(), iter(loader)
+    try:
+        for batches in collated:
+            batches[0].waited = time.perf_counter() - asked
+            yield from batches
+            asked = time.perf_counter()
+    finally:
+        if workers:
+            collated._shutdown_workers()  # type: ignore[attr-defined]
 
 
 class _AsGiven(Dataset):

@@ -1,26 +1,28 @@
 """From a checkpoint to a model folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from pathmlm.errors import InputError
+from pathmlm.errors import NotFinite
 from pathmlm.model.autoregressive import AutoregressiveNetwork, pack_sequences
 from pathmlm.model.io.card import model_card
-from pathmlm.model.io.checkpoint import Checkpoint, network_of
+from pathmlm.model.io.checkpoint import Checkpoint, averaged
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.network import Network
-from pathmlm.training.callbacks.divergence import CURE
 from pathmlm.training.stages.registry import STAGES
 
 
-def export(checkpoint: Checkpoint, folder: Path) -> None:
-    """Write a checkpoint's model folder, with its card."""
-    network, facts, step = network_of(checkpoint), checkpoint["pathmlm"], checkpoint["global_step"]
+def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path) -> None:
+    """Write the model folder of a checkpoint, or of the average of several, with its card."""
+    network, facts = averaged(checkpoints), checkpoints[0][1]["pathmlm"]
+    *earlier, last = sorted(checkpoint["global_step"] for _, checkpoint in checkpoints)
     if not _predicts(network):
-        raise InputError(f"the model of step {step} predicts nothing but NaN, so it is not exported. {CURE}")
+        raise NotFinite(f"the model of step {last} predicts nothing but NaN, so it is not exported.", last)
+    trained = f"{last} steps" + (f", and averaged with steps {', '.join(map(str, earlier))}," if earlier else "")
     steps = facts["settings"].get(STAGES[facts["settings"]["stage"]].steps_setting)
-    save_network(network, folder, model_card(network, facts["settings"]["model.name"], step, facts["recipe"], steps))
+    save_network(network, folder, model_card(network, facts["settings"]["model.name"], trained, facts["recipe"], steps))
 
 
 @torch.no_grad()

@@ -1,35 +1,13 @@
-"""A run's folder: what it holds, who may write to it, and where it resumes."""
+"""A run's folder: what it holds, and who may write to it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from pathmlm.errors import InputError
-from pathmlm.model.io.checkpoint import step_files
-
-FREE_ON_RESUME = (
-    "checkpoint.every_steps",
-    "checkpoint.keep",
-    "data.cache_dir",
-    "data.micro_batch_size",
-    "data.train",  # the data is compared by its content
-    "data.truncate",  # without it, a row that it would cut is an error
-    "data.validation",
-    "data.workers",
-    "dry_run",
-    "evaluation.",
-    "format_version",
-    "model.activation_checkpointing",
-    "model.compile",
-    "optimizer.schedule_steps",
-    "order.cache_dir",
-    "path.teacher.cache_dir",
-    "resume",
-    "run_dir",
-)
-"""Settings that may differ from a checkpoint's."""
+from pathmlm.model.io.checkpoint import CONTINUING, step_files
 
 Progress = tuple[list[Path], bool]
 """A folder's checkpoints, and whether it has its model."""
@@ -46,6 +24,8 @@ class RunFolder:
             path / "metrics.csv",
             self.checkpoints / "best.ckpt",
         )
+        self.continuing = path / CONTINUING
+        """It exists while a finished run is trained further, and `model` is the earlier one."""
         if path.exists() and (not path.is_dir() or any(path.iterdir())) and not self.checkpoints.is_dir():
             raise InputError(f"{path} exists and is not a run that can be resumed. Choose another --run_dir.")
 
@@ -76,18 +56,5 @@ class RunFolder:
         for scratch in self.checkpoints.glob(".*.partial"):  # left by a kill
             scratch.unlink()
 
-
-def check_same_run(path: Path, saved: Mapping[str, object], now: Mapping[str, object]) -> None:
-    """Refuse settings that would make a resumed run differ from an unbroken one."""
-    changes = [
-        f"\n  {key}: {saved[key]} -> {value}"
-        for key, value in now.items()
-        if saved.get(key, value) != value and not key.startswith(FREE_ON_RESUME)
-        # In braces, a column's name says outright what the first release took for granted.
-        if not (key.startswith("data.columns.") and value == f"{{{saved[key]}}}")
-    ]
-    if changes:
-        raise InputError(
-            f"{path} belongs to a run with other settings:{''.join(changes)}\n"
-            "Restore them to resume it, or start afresh in another --run_dir."
-        )
+    def has_final_model(self) -> bool:
+        return self.model.exists() and not self.continuing.exists()

@@ -54,7 +54,7 @@ class PathConfig:
     """The number of decoding steps to optimise for."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
     reward: str = "bleu"
-    """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function(text, references)."""
+    """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function."""
     pairs: Literal["search", "random", "confidence"] = "search"
     """`search`: two noisy runs of the real search. `random` and `confidence`: the published two-step paths."""
     pair_every: int = 8

@@ -2,92 +2,120 @@
 
 import logging
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
-import torch
+from lightning import Callback
+from lightning.pytorch.callbacks import EarlyStopping
 
 from pathmlm.errors import InputError, refuse
-from pathmlm.model.io.checkpoint import Checkpoint, network_of, newest_checkpoint, read_checkpoint
-from pathmlm.randomness import seed_at
+from pathmlm.model.io.checkpoint import network_of
+from pathmlm.training.branching import DATA_HASH, Branch, find_start
 from pathmlm.training.callbacks.evaluation import Evaluation, load_tasks
+from pathmlm.training.callbacks.samples import DEFAULT_SAMPLES, Samples
 from pathmlm.training.config import TrainConfig, flatten
 from pathmlm.training.defaults import is_from_first_release, machine_settings, micro_batch_limit
-from pathmlm.training.distributed.strategies import follow_launcher
-from pathmlm.training.folder import RunFolder, check_same_run
+from pathmlm.training.distributed.strategies import follow_launcher, splits_weights
+from pathmlm.training.folder import RunFolder
+from pathmlm.training.learning_rate import plan_learning_rate
+from pathmlm.training.opening import open_stage
 from pathmlm.training.run import Run
 from pathmlm.training.schedule import check_batch_size, plan_schedule
-from pathmlm.training.splits import open_corpora
+from pathmlm.training.stages.base import Stage
 from pathmlm.training.stages.registry import STAGES
-from pathmlm.training.starting_model import layout_kind, set_up
-from pathmlm.training.trainer import Options, build_trainer, trainer_problems, uses_cpu
+from pathmlm.training.trainer import (
+    Options,
+    build_trainer,
+    lacks_devices,
+    planned_devices,
+    stand_in_trainer,
+    trainer_problems,
+    uses_cpu,
+)
 
 log = logging.getLogger(__name__)
 
 
 def prepare(config: TrainConfig, options: Options, recipe: str) -> Run:
     """`options` are the `trainer.*` settings, and `recipe` is all settings as YAML."""
-    stage = STAGES[config.stage](config)
-    refuse([*config.problems(), *stage.problems(), *trainer_problems(options, config.data)])
+    refuse([*config.problems(), *STAGES[config.stage](config).problems(), *trainer_problems(options, config.data)])
     folder = RunFolder(Path(config.run_dir))
-    progress, (start_file, start) = folder.progress(), _starting_checkpoint(folder, config.resume)
+    progress, start = folder.progress(), find_start(folder, config.resume)
+    checkpoint = start.checkpoint if start else None
 
-    machine = machine_settings(options, uses_cpu(options), start)
-    trainer = build_trainer(options, machine, folder)
+    machine, stands_in = (
+        machine_settings(options, uses_cpu(options), checkpoint),
+        config.dry_run and lacks_devices(options),
+    )
+    trainer = (stand_in_trainer if stands_in else build_trainer)(options, machine, folder)
+    devices = planned_devices(options) if stands_in else trainer.world_size
     follow_launcher(trainer)
     if not trainer.is_global_zero:
         logging.getLogger("pathmlm").setLevel(logging.ERROR)
     elif folder.checkpoints.exists() and not config.dry_run:
         with folder.claimed():  # only to find out now, and not after tokenising
             pass
-    check_batch_size(config.data, trainer.world_size)
+    check_batch_size(config.data, devices)
 
-    corpora = open_corpora(config.data)
-    kind = layout_kind(corpora.train.kind, config)
-    settings = flatten(asdict(config)) | stage.check_start(corpora, kind)
-    settings |= {
-        "trainer.gradient_clip_val": options["gradient_clip_val"],
-        "the training data's hash": corpora.fingerprint,
-    }
-    if start_file and start:
-        # A setting that an earlier release lacked was at its default.
-        check_same_run(start_file, flatten(asdict(TrainConfig())) | start["pathmlm"]["settings"], settings)
-        if is_from_first_release(start) and next(corpora.train.rows()).references:
-            log.warning("The first release trained this run on `references`. From here on it trains on `target`.")
+    opened = open_stage(config)
+    stage, corpora, kind, hashes = opened
+    _check_monitored(stage, trainer.callbacks)  # type: ignore[attr-defined]
+    settings = flatten(asdict(config)) | hashes
+    settings |= {"trainer.gradient_clip_val": options["gradient_clip_val"], DATA_HASH: corpora.fingerprint}
+    branch = start.branch(settings) if start else Branch()
+    if checkpoint and is_from_first_release(checkpoint) and next(corpora.train[0].rows()).references:
+        log.warning("The first release trained this run on `references`. From here on it trains on `target`.")
     tasks = load_tasks(config.evaluation)
 
-    torch.manual_seed(seed_at("heads", config.seed))
-    network = network_of(start, merge=False) if start else stage.first_network()
-    set_up(network, config.model, kind, corpora.train.conversational, resumed=start is not None)
-    splits = stage.splits(corpora, network.layout)
-    evaluation = Evaluation(stage, tasks, splits.validation, kind)
-    stage.fit_to_data(network, splits.train, resumed=start is not None)
+    load = partial(network_of, checkpoint, merge=False) if checkpoint else stage.first_network
+    network, splits = opened.network_and_splits(load, resumed=start is not None)
+    callbacks: list[Callback] = [Evaluation(stage, tasks, splits.validation, kind)]
+    samples, show_progress = config.evaluation.samples, options.get("enable_progress_bar") is not False
+    samples = DEFAULT_SAMPLES * (not splits_weights(trainer)) if samples is None else samples
+    if samples and splits.validation and stage.writes:
+        callbacks.append(Samples(splits.validation, network.layout, samples, stage.validation_steps, show_progress))
 
     limit = machine.micro_batch_limit or micro_batch_limit(
         network, trainer.strategy.root_device, splits.longest, config.model.activation_checkpointing
     )
-    schedule = plan_schedule(options, config.data, trainer.world_size, limit, stage.epoch_size(splits))
-    if start and (step := start["global_step"]) > schedule.steps:
-        raise InputError(f"the checkpoint is at step {step}, past this run's end. Raise trainer.max_steps.")
-    first_length = start["pathmlm"]["schedule_steps"] if start else schedule.steps
+    schedule = plan_schedule(options, config.data, devices, limit, stage.epoch_size(splits))
+    if start and (step := start.checkpoint["global_step"]) + bool(not start.is_own and branch.changes) > schedule.steps:
+        raise InputError(
+            f"the checkpoint is at step {step}, and this run ends at {schedule.steps}. Raise trainer.max_steps."
+        )
+    module = stage.module(network)
+    module.learning_rate = plan_learning_rate(config.optimizer, schedule.steps, checkpoint)
     return Run(
         stage=stage,
+        options=options,
         recipe=recipe,
         settings=settings,
         folder=folder,
         progress=progress,
         start=start,
+        branch=branch,
         machine=replace(machine, micro_batch_limit=limit),
         trainer=trainer,
         schedule=schedule,
         splits=splits,
-        module=stage.module(network, config.optimizer.schedule_steps or first_length),
-        evaluation=evaluation,
-        show_progress=options.get("enable_progress_bar") is not False,
+        module=module,
+        evaluations=callbacks,
     )
 
 
-def _starting_checkpoint(folder: RunFolder, resume: str | None) -> tuple[Path, Checkpoint] | tuple[None, None]:
-    """The run's newest, or else the one that it branches from."""
-    if newest := newest_checkpoint(folder.checkpoints):
-        return newest
-    return (Path(resume), read_checkpoint(Path(resume))) if resume else (None, None)
+def _check_monitored(stage: Stage, callbacks: list[Callback]) -> None:
+    """Refuse metrics that will never be logged. Any other callback than Lightning's early stopping may log its own."""
+    config = stage.config
+    if not all(type(callback) is EarlyStopping for callback in callbacks):
+        return
+    validates = bool(config.data.validation or config.data.holdout)
+    stage.check_logged("checkpoint.best", stage.best_metric)
+    uses_best = config.checkpoint.export != "last" or config.checkpoint.keep_best > 1
+    if not validates and (callbacks or (uses_best and not stage.best_metric.startswith("train/"))):
+        raise InputError(
+            "early stopping and the best checkpoints need validation. Set data.validation or data.holdout."
+        )
+    for monitor in [callback.monitor for callback in callbacks if isinstance(callback, EarlyStopping)]:
+        stage.check_logged("metric to monitor", monitor.removeprefix("validation/"))
+        if not monitor.startswith(("train/", "validation/")):
+            raise InputError(f"early stopping takes a metric's whole name. Monitor validation/{monitor}.")

@@ -19,6 +19,7 @@ class Schedule:
     """In optimiser steps."""
     micro_size: int
     accumulation: int
+    devices: int
 
     def apply(self, trainer: Trainer) -> None:
         trainer.fit_loop.epoch_loop.max_steps = self.steps
@@ -50,4 +51,5 @@ def plan_schedule(
         validation_interval=interval if isinstance(interval, int) else math.ceil(interval * steps_per_epoch),
         micro_size=micro,
         accumulation=share // micro,
+        devices=devices,
     )

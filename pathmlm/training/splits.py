@@ -3,16 +3,20 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, pairwise
 from pathlib import Path
 
 from pathmlm.data.cache import cached
-from pathmlm.data.readers.shards import fingerprint_of
+from pathmlm.data.columns import known_names
+from pathmlm.data.question_tokens import QuestionTokenizing
+from pathmlm.data.questions import QuestionCorpus, holds_choices
+from pathmlm.data.readers.shards import fingerprint_of, shards_of
 from pathmlm.data.rows import Corpus, Row
 from pathmlm.data.sampler import Position, Streaming
 from pathmlm.data.store import Store
 from pathmlm.data.tokenizing import Tokenizing
 from pathmlm.errors import InputError
-from pathmlm.model.layout import Layout
+from pathmlm.model.layout import Kind, Layout
 from pathmlm.training.config import DataConfig, TrainConfig
 
 log = logging.getLogger(__name__)
@@ -20,61 +24,100 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Corpora:
-    """The files, looked at but not yet read."""
+    """The files, looked at but not yet read. All are of one kind."""
 
-    train: Corpus
+    train: list[Corpus]
     validation: Corpus | None
     fingerprint: str
+
+    @property
+    def name(self) -> str:
+        return ", ".join(corpus.name for corpus in self.train)
+
+    @property
+    def kind(self) -> Kind:
+        return self.train[0].kind
+
+    @property
+    def conversational(self) -> bool:
+        return any(corpus.conversational for corpus in self.train)
+
+    @property
+    def hold_questions(self) -> bool:
+        return isinstance(self.train[0], QuestionCorpus)
 
 
 @dataclass(frozen=True)
 class Splits:
     train: Store
-    """All the training examples or, of a stream, the first window's."""
+    """All the training examples or, of streams, the first window's."""
     validation: Store | None
     held_out: list[Row]
-    stream: Streaming | None
+    streams: list[Streaming]
     longest: int
     """No item has more tokens."""
 
 
 def open_corpora(data: DataConfig) -> Corpora:
-    assert data.train is not None
-    train = Corpus(data.train, data.columns, "data.columns", "train", data.streaming)
-    validation = Corpus(data.validation, data.columns, "data.columns", "validation") if data.validation else None
-    if validation and validation.kind != train.kind:
-        raise InputError(f"of {data.train} and {data.validation}, only one has sources. Give both the same columns.")
-    return Corpora(train, validation, fingerprint_of(train.shards, whole=not data.streaming))
+    train = [_corpus(name, data, "train", data.streaming) for name in data.train_sets]
+    validation = _corpus(data.validation, data, "validation", False) if data.validation else None
+    for other in filter(None, [*train[1:], validation]):
+        if type(other) is not type(train[0]) or other.kind != train[0].kind:
+            what = "has sources" if type(other) is type(train[0]) else "holds multiple-choice questions"
+            raise InputError(f"of {train[0].name} and {other.name}, only one {what}. Give both the same columns.")
+    shards = [shard for corpus in train for shard in corpus.shards]
+    return Corpora(train, validation, fingerprint_of(shards, whole=not data.streaming))
 
 
 def tokenize(corpora: Corpora, config: TrainConfig, layout: Layout, first_sources: int | None = None) -> Splits:
-    """With `first_sources`, a stream is read only until it has given that many."""
-    data, corpus = config.data, corpora.train
+    """With `first_sources`, streams are read only until they have given that many."""
+    data, parts = config.data, corpora.train
     limit = data.max_length or layout.max_length
     if limit > layout.max_length:
         raise InputError(f"data.max_length is {limit}, but the model holds {layout.max_length} tokens. Lower it.")
-    how, stream = Tokenizing(layout, limit, data.truncate, data.pack), None
+    how = (QuestionTokenizing if corpora.hold_questions else Tokenizing)(layout, limit, data.truncate, data.pack)
     held_out: list[Row] = []
+    streams: list[Streaming] = []
     if not data.streaming:
-        train, held_out = cached(corpus, corpora.fingerprint, how, data.holdout, Path(data.cache_dir))
+        content = f"{corpora.fingerprint} {data.columns} {data.questions}"
+        train, held_out = cached(parts, content, how, data.holdout, Path(data.cache_dir))
     elif first_sources:
-        train = how.store(_until(corpus.rows(), first_sources), corpus.name).finish()
+        train = how.store({part.name: _until(part.rows(), -(-first_sources // len(parts))) for part in parts}).finish()
     else:
-        stream = Streaming(corpus, how, data.shuffle_window, config.seed)
-        train = next(stream.windows(Position(), quiet=True))[1]
-    _check(train, corpus.name, quiet=stream is not None)
-    validation, name = None, (corpora.validation or corpus).name
-    if corpora.validation or held_out:
-        validation = how.store(corpora.validation.rows() if corpora.validation else held_out, name).finish()
-        _check(validation, name)
-    if not stream and not (data.pack and corpus.kind == "text"):
+        streams = [Streaming(part, how, data.shuffle_window, config.seed) for part in parts]
+        train = _first_windows(streams)
+    _check(train, parts, quiet=bool(streams))
+    validation = None
+    if given := corpora.validation:
+        validation = how.store({given.name: given.rows()}).finish()
+        _check(validation, [given])
+    elif held_out:
+        validation = how.store({corpora.name: held_out}).finish()
+        _check(validation, parts[:1])
+    if not streams and (corpora.hold_questions or not (data.pack and parts[0].kind == "text")):
         limit = min(limit, sum(max(dict(train.facts[part])) for part in ("source", "target")))
-    return Splits(train, validation, held_out, stream, limit)
+    return Splits(train, validation, held_out, streams, limit)
 
 
-def _check(store: Store, name: str, quiet: bool = False) -> None:
-    if not len(store):
-        raise InputError(f"{name}: every row has an empty source or target.")
+def _corpus(name: str, data: DataConfig, split: str, streaming: bool) -> Corpus:
+    names = known_names(data.columns) | known_names(data.questions)
+    shards = shards_of(name, split, streaming)
+    first = next((record for shard in shards for record in shard.read(names)), None)
+    if first and holds_choices(first, data.questions, data.columns):
+        return QuestionCorpus(name, data.questions, shards)
+    return Corpus(name, data.columns, "data.columns", shards)
+
+
+def _first_windows(streams: list[Streaming]) -> Store:
+    if len(streams) == 1:
+        return next(streams[0].windows(Position(), quiet=True))[1]
+    return streams[0].how.store({one.corpus.name: islice(one.corpus.rows(), one.size) for one in streams}).finish()
+
+
+def _check(store: Store, parts: list[Corpus], quiet: bool = False) -> None:
+    for part, (start, end) in zip(parts, pairwise([0, *store.facts["ends"]]), strict=True):
+        if start == end:
+            raise InputError(f"{part.name}: every row has an empty source or target, or is held out.")
     for note in [] if quiet else store.facts["notes"]:
         log.warning("%s", note)
 

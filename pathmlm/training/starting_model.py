@@ -49,7 +49,7 @@ def layout_kind(data: Kind, config: TrainConfig) -> Kind:
     if config.objective.name != "prefix_suffix":
         return data
     if data == "pair":
-        raise InputError(f"`prefix_suffix` splits plain text, and {config.data.train} has sources. Use `uniform`.")
+        raise InputError("`prefix_suffix` splits plain text, and data.train has sources. Use `uniform`.")
     return "suffix"
 
 

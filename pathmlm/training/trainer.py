@@ -1,11 +1,13 @@
 """Lightning's Trainer from the `trainer.*` settings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from pathmlm.errors import InputError, at_least, first_line, unknown
@@ -18,7 +20,15 @@ from pathmlm.training.loggers import MetricsFile, ResumedTensorBoard
 Options = dict[str, Any]
 """The arguments of Lightning's Trainer, and a few of our own."""
 
-OURS = ("max_steps", "max_epochs", "val_check_interval", "enable_progress_bar", "tf32", "reduce_every_micro_batch")
+OURS = (
+    "max_steps",
+    "max_epochs",
+    "val_check_interval",
+    "enable_progress_bar",
+    "tf32",
+    "reduce_every_micro_batch",
+    "timeout_minutes",
+)
 """Options that pathmlm acts on itself."""
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed", "auto")
 
@@ -47,6 +57,8 @@ def trainer_problems(options: Options, data: DataConfig) -> Iterator[str]:
     yield from at_least(1, SimpleNamespace(**numbers), *names, prefix="trainer.")
     if not numbers.get("val_check_interval", 0) > 0:
         yield "trainer.val_check_interval must be a number of steps, or a share of an epoch such as 0.5."
+    if not 0 < options["timeout_minutes"] < 1e6:
+        yield "trainer.timeout_minutes must be above 0, and below a million."
     if str(options["precision"] or "auto") not in PRECISIONS:
         yield f"{unknown('trainer.precision', str(options['precision']), PRECISIONS)} The weights always stay in fp32."
     if options["strategy"] not in STRATEGIES:
@@ -67,10 +79,10 @@ def build_trainer(options: Options, machine: MachineSettings, folder: RunFolder)
         loggers = ResumedTensorBoard(folder.path, name="tensorboard", version="", default_hp_metric=False)
     precision = fastest_precision(on_cpu) if machine.precision == "auto" else machine.precision
     chosen = strategy_options(options["strategy"], precision, on_cpu, machine.reduce_every_micro_batch)
-    chosen["plugins"] += _listed(options.get("plugins"))
+    chosen["plugins"] += listed(options.get("plugins"))
     chosen |= {
-        "logger": [MetricsFile(folder.metrics), *_listed(loggers)],
-        "callbacks": _listed(options.get("callbacks")),
+        "logger": [MetricsFile(folder.metrics), *listed(loggers)],
+        "callbacks": listed(options.get("callbacks")),
         "enable_model_summary": bool(options.get("enable_model_summary")),
         "log_every_n_steps": options.get("log_every_n_steps") or log_interval(on_cpu),
     }
@@ -88,6 +100,27 @@ def build_trainer(options: Options, machine: MachineSettings, folder: RunFolder)
         raise InputError(f"in the trainer.* settings: {first_line(error)}") from error
 
 
+def stand_in_trainer(options: Options, machine: MachineSettings, folder: RunFolder) -> Trainer:
+    """One CPU process, for a dry run on a machine that lacks the run's devices."""
+    local = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto", "plugins": LightningEnvironment()}
+    return build_trainer(options | local, replace(machine, precision="32-true"), folder)
+
+
+def lacks_devices(options: Options) -> bool:
+    return options["accelerator"] in ("gpu", "cuda") and torch.cuda.device_count() < _devices_per_node(options)
+
+
+def planned_devices(options: Options) -> int:
+    return _devices_per_node(options) * options["num_nodes"]
+
+
+def _devices_per_node(options: Options) -> int:
+    devices = options["devices"]
+    if isinstance(devices, list) or "," in str(devices):
+        return len(devices if isinstance(devices, list) else devices.strip(",").split(","))
+    return int(devices) if str(devices).isdigit() else max(1, torch.cuda.device_count())
+
+
 def fastest_precision(on_cpu: bool) -> str:
     """bf16-mixed where the hardware has bf16 arithmetic; emulated, it is far slower than fp32."""
     if on_cpu:
@@ -97,5 +130,5 @@ def fastest_precision(on_cpu: bool) -> str:
     return "bf16-mixed" if native else "32-true"
 
 
-def _listed(value: object) -> list[object]:
+def listed(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []

@@ -27,10 +27,15 @@ class Section(NamedTuple):
 
 
 def page(model: str, sections: Sequence[Section]) -> str:
+    return document(f"Paths of {model}", f"<p>{LEGEND}</p>\n{''.join(map(_section, sections))}")
+
+
+def document(title: str, body: str) -> str:
+    """`body` is HTML, and `title` is text."""
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        f'<link rel="icon" href="data:,"><title>Paths of {escape(model)}</title>{_style()}<body class="pathmlm-page">'
-        f"<h1>Paths of {escape(model)}</h1><p>{LEGEND}</p>\n{''.join(map(_section, sections))}</body></html>\n"
+        f'<link rel="icon" href="data:,"><title>{escape(title)}</title>{_style()}<body class="pathmlm-page">'
+        f"<h1>{escape(title)}</h1>{body}</body></html>\n"
     )
 
 

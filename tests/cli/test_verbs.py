@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import pathmlm
-from pathmlm.cli.train import parse
+from pathmlm.training.parsing import parse
 from pathmlm.training.trainer import trainer_problems
 from tests.tiny import ROOT, ROWS, SOURCES, write_rows
 
@@ -106,7 +106,9 @@ def test_all_unknown_keys_of_a_config_file_are_reported_together(refused, tmp_pa
 @pytest.mark.parametrize("file", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda file: file.name)
 def test_every_config_opens_with_its_command_and_is_valid(file):
     assert file.read_text().startswith("# pathmlm train --config")
-    config, options, _ = parse(["--config", str(file), "--data.train", "rows.jsonl"])
+    config, options, _ = parse(
+        ["--config", str(file), *["--data.train", "rows.jsonl"] * ("  train:" not in file.read_text())]
+    )
     assert [*config.problems(), *trainer_problems(options, config.data)] == []
 
 

@@ -79,7 +79,7 @@ def test_a_tool_call_is_a_line_of_json(tmp_path, arguments):
 
 def test_left_out_conversations_are_counted_as_rows_of_the_file(tmp_path):
     rows = [{"messages": chat(*texts)} for texts in ("abcdef", ["a", "", "c", "d"], "a")]
-    store = Tokenizing(layout_of("byte-level"), 99, False, True).store(corpus_of(tmp_path, *rows).rows(), "f")
+    store = Tokenizing(layout_of("byte-level"), 99, False, True).store({"f": corpus_of(tmp_path, *rows).rows()})
     assert (len(store), store.facts["notes"]) == (4, ["f: leaving out empty texts in 2 of 3 rows (row 2, 3)."])
     assert layout_of("byte-level").decode(store[3][0].source) == "User: a\nUser: c"
 
@@ -140,7 +140,7 @@ def test_whole_examples_give_way_to_the_input(kind):
 def test_training_cuts_a_conversation_as_generating_does_and_holds_it_out_as_one(tmp_path):
     layout = layout_of("byte-level", conversational=True)
     corpus = corpus_of(tmp_path, *({"messages": chat("rain " * 40, "b", question, "d")} for question in "xyz"))
-    store, held = cached(corpus, "", Tokenizing(layout, 30, truncate=True, pack=True), 2, tmp_path / "cache")
+    store, held = cached([corpus], "", Tokenizing(layout, 30, truncate=True, pack=True), 2, tmp_path / "cache")
     assert "Dropping their oldest turns first" in store.facts["notes"][0]
     kept = [row for row in corpus.rows() if row not in held and row.targets == ("d",)]
     sources = [source for source, target in store.examples() if layout.decode(target) == "d"]

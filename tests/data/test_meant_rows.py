@@ -46,7 +46,7 @@ def piped(monkeypatch):
 def test_the_target_is_trained_on_and_the_references_judge(tmp_path):
     rows = [{"source": source, "target": "taught", "references": ["gold", "silver"]} for source in "ab"]
     file, layout = write_rows(tmp_path / "a.jsonl", rows), layout_of("byte-level")
-    store, held = cached(corpus_of(file), "", Tokenizing(layout, 64, False, True), 1, tmp_path / "cache")
+    store, held = cached([corpus_of(file)], "", Tokenizing(layout, 64, False, True), 1, tmp_path / "cache")
     ((source, target),) = store.examples()
     assert (layout.decode(target), store.references(source)) == ("taught", ["gold", "silver"])
     (tmp_path / "held.jsonl").write_text(as_json_lines(held))

@@ -134,8 +134,8 @@ def test_long_rows_are_refused_or_cut(network):
     layout = network.layout
     rows = [Row(1, "oslo", ("sun",)), Row(2, "rain " * 30, ("sun",)), Row(3, "oslo", ("sun " * 30,))]
     with pytest.raises(InputError, match=r"2 of 3 rows \(row 2, 3\) are over 16 tokens.*--data.truncate"):
-        Tokenizing(layout, 16, truncate=False, pack=True).store(rows, "f")
-    store = Tokenizing(layout, 16, truncate=True, pack=True).store(rows, "f")
+        Tokenizing(layout, 16, truncate=False, pack=True).store({"f": rows})
+    store = Tokenizing(layout, 16, truncate=True, pack=True).store({"f": rows})
     assert [(len(source), len(target)) for source, target in store.examples()] == [(3, 2), (8, 2), (3, 13)]
     assert [target[-1] == layout.sep_id for _, target in store.examples()] == [True, True, False]
     assert "2 of 3 rows" in store.facts["notes"][0]

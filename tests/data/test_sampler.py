@@ -10,7 +10,7 @@ import pytest
 from pathmlm.data import shuffling as order
 from pathmlm.data.cache import cached
 from pathmlm.data.columns import Columns
-from pathmlm.data.readers.shards import fingerprint_of
+from pathmlm.data.readers.shards import fingerprint_of, shards_of
 from pathmlm.data.rows import Corpus, Row
 from pathmlm.data.sampler import Position, Streaming, from_store
 from pathmlm.data.tokenizing import Tokenizing
@@ -23,7 +23,7 @@ def how(network):
 
 
 def corpus_of(name, streaming=False):
-    return Corpus(str(name), Columns(), "columns", "train", streaming)
+    return Corpus(str(name), Columns(), "columns", shards_of(str(name), "train", streaming))
 
 
 def test_a_corpus_is_tokenised_once_and_again_when_anything_changes(tmp_path, how, tiny, monkeypatch):
@@ -32,7 +32,7 @@ def test_a_corpus_is_tokenised_once_and_again_when_anything_changes(tmp_path, ho
 
     def load(how=how, holdout=2):
         corpus = corpus_of(file)
-        return cached(corpus, fingerprint_of(corpus.shards), how, holdout, tmp_path / "cache")
+        return cached([corpus], fingerprint_of(corpus.shards), how, holdout, tmp_path / "cache")
 
     (first, held), (again, held_again) = load(), load()
     assert (len(calls), len(first), len(held), held_again) == (1, 28, 2, held)
@@ -49,7 +49,7 @@ def test_a_corpus_is_tokenised_once_and_again_when_anything_changes(tmp_path, ho
 
 def test_packing_keeps_every_token_and_closes_only_where_a_text_ends(how):
     layout, texts = replace(how.layout, kind="text"), ["rain " * count for count in (3, 4, 40, 2, 15, 1)]
-    store = Tokenizing(layout, 16, False, True).store([Row(i, None, (t,)) for i, t in enumerate(texts)], "f").finish()
+    store = Tokenizing(layout, 16, False, True).store({"f": [Row(i, None, (t,)) for i, t in enumerate(texts)]}).finish()
     assert [t for _, piece in store.examples() for t in piece] == [t for ids in layout.targets(texts) for t in ids]
     sizes = [[len(source) + len(piece) for source, piece in store[i]] for i in range(len(store))]
     assert sizes == [[5, 6], [16], [16], [12, 4], [16], [2, 3]]
@@ -68,7 +68,7 @@ def test_a_stream_gives_each_row_once_an_epoch_and_goes_on_from_any_item(tmp_pat
     assert sorted(first) == sorted(second) == sorted(how.layout.sources([row["source"] for row in rows]))
     assert first != second
     for done in range(1, 26):
-        resumed = islice(stream.items(1, items[done - 1].after), 4)
+        resumed = islice(stream.items(1, items[done - 1].after[0]), 4)
         assert [item[:2] for item in resumed] == [item[:2] for item in items[done : done + 4]]
 
 
@@ -77,7 +77,7 @@ def test_resuming_a_stream_does_not_read_what_came_before(tmp_path, how):
     stream = Streaming(corpus_of(write_rows(file, ROWS[:20])), how, 5, seed=0)
     *_, last, following = islice(stream.items(1, Position()), 50)
     file.write_bytes(b"?" * 500 + file.read_bytes()[500:])
-    assert next(stream.items(1, last.after)).examples == following.examples
+    assert next(stream.items(1, last.after[0])).examples == following.examples
 
 
 @pytest.mark.parametrize("streaming", [False, True])
@@ -92,7 +92,7 @@ def test_python_memory_does_not_grow_with_the_corpus(tmp_path, how, monkeypatch,
         if streaming:
             items = Streaming(corpus, how, 256, 0).items(2, Position())
         else:
-            store, _ = cached(corpus, str(count), how, 5, tmp_path)
+            store, _ = cached([corpus], str(count), how, 5, tmp_path)
             items = from_store(store, store.references, 0, 2, 0)
         assert sum(1 for _ in islice(items, count)) == count
         most = tracemalloc.get_traced_memory()[1]

@@ -18,7 +18,7 @@ ANY_TEXT = st.lists(PARTS | st.text(" \n\t", max_size=3) | st.text(max_size=2), 
 
 def notes(layout, *targets, source="rain"):
     rows = [Row(number, source if layout.kind == "pair" else None, (t,)) for number, t in enumerate(targets, 1)]
-    return Tokenizing(layout, 512, truncate=True, pack=False).store(rows, "f").facts["notes"]
+    return Tokenizing(layout, 512, truncate=True, pack=False).store({"f": rows}).facts["notes"]
 
 
 def tokens(layout, ids):

@@ -1,5 +1,6 @@
 """Real rank processes, with faults. They are forked from a server that has imported the libraries, to save seconds."""
 
+import atexit
 import math
 import multiprocessing
 import os
@@ -15,7 +16,8 @@ import torch
 from lightning import Callback
 
 from pathmlm.cli import main
-from pathmlm.training.stages.finetune_module import FineTuneModule
+from pathmlm.training.stages import distillation
+from pathmlm.training.stages.module import StageModule
 from tests.tiny import ROOT
 
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -32,13 +34,18 @@ class Fault:
     writing: bool = False
     full_disk: bool = False
     with_workers: bool = False
+    hangs: bool = False
 
     def arrange(self):
-        training_step, save = FineTuneModule.training_step, torch.save
+        training_step, save = StageModule.training_step, torch.save
 
         def faulty_step(module, *arguments):
             loss = training_step(module, *arguments)
-            if module.global_step + 1 == self.step and self.full_disk:
+            if module.global_step + 1 == self.step:
+                module.trainer.callbacks[-1].wait()  # for an earlier checkpoint
+            if module.global_step + 1 == self.step and self.hangs:
+                time.sleep(600)
+            elif module.global_step + 1 == self.step and self.full_disk:
                 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
             elif module.global_step + 1 == self.step and not self.writing:
                 for worker in multiprocessing.active_children() if self.with_workers else []:
@@ -52,7 +59,17 @@ class Fault:
                 file.truncate(file.tell() // 2)
                 os.kill(os.getpid(), self.number)
 
-        FineTuneModule.training_step, torch.save = faulty_step, faulty_save
+        StageModule.training_step, torch.save = faulty_step, faulty_save
+
+
+class SlowTeacher:
+    """A fault of rank 1."""
+
+    ranks = (1,)
+
+    def arrange(self):
+        decode = distillation._decode
+        distillation._decode = lambda *given: time.sleep(9) or decode(*given)
 
 
 class ReducedNumbers(Callback):
@@ -69,6 +86,18 @@ class ReducedNumbers(Callback):
                 event for event in self.profile.events() if event.name.startswith("gloo:") and "reduce" in event.name
             ]
             print("reduced", sum(math.prod(event.input_shapes[0]) for event in sums), flush=True)
+
+
+class SlowAndLingering(Callback):
+    """Gives a scheduler the time to signal the run. Once it is stopped, rank 1 is slow to exit, and deaf to signals."""
+
+    def on_train_batch_end(self, *_):
+        time.sleep(0.2)
+
+    def on_train_end(self, trainer, module):
+        if trainer.global_rank == 1 and trainer.global_step < trainer.max_steps:
+            atexit.register(time.sleep, 600)
+            atexit.register(signal.signal, signal.SIGTERM, signal.SIG_IGN)
 
 
 def torchrun(rank, ranks, port):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.tiny import ROOT, ROWS, write_rows
-from tests.training.ranks import Fault, free_port, slurm_nodes
+from tests.training.ranks import Fault, SlowTeacher, free_port, slurm_nodes
 
 HARDWARE = {"auto": 1, "ddp": 2, "deepspeed_stage_2": 2, "deepspeed_stage_3": 2, "fsdp": 2}
 COVERING = [
@@ -95,9 +95,29 @@ def test_with_data_workers_a_stopped_stream_resumes_as_a_run_without_them(runs, 
 @pytest.mark.parametrize(
     "strategy", ["deepspeed_stage_3", *(pytest.param(s, marks=pytest.mark.full) for s in ("ddp", "fsdp"))]
 )
-def test_when_one_rank_dies_the_other_exits(runs, strategy, rank):
-    statuses, _ = runs.launch("run", strategy=strategy, fault=Fault(3, ranks=(rank,)))
+def test_when_one_rank_dies_the_other_says_so_and_exits(runs, strategy, rank):
+    statuses, log = runs.launch("run", strategy=strategy, fault=Fault(4, ranks=(rank,)))
     assert statuses[rank] == -signal.SIGKILL and statuses[1 - rank] != 0
+    assert f"rank {rank} has died" in log and "The same command" in log and "Traceback" not in log
+
+
+def test_of_several_ranks_that_survive_only_one_reports(runs):
+    statuses, log = runs.launch("run", "--checkpoint.background", "false", ranks=4, fault=Fault(4, ranks=(1,)))
+    assert 0 not in statuses and log.count("error") == 1 and "Traceback" not in log
+    assert "rank 1 has died. The last saved step is 2. The same command resumes" in log
+
+
+@pytest.mark.parametrize("strategy", ["ddp", *(pytest.param(s, marks=pytest.mark.full) for s in list(HARDWARE)[2:])])
+def test_a_rank_that_hangs_ends_the_job(runs, strategy):
+    fault = Fault(4, ranks=(1,), hangs=True)
+    statuses, log = runs.launch("run", "--trainer.timeout_minutes", 0.1, strategy=strategy, fault=fault)
+    assert statuses == [2, 1] and "trainer.timeout_minutes" in log and "step is 2" in log and "Traceback" not in log
+
+
+def test_a_teacher_may_take_longer_than_the_timeout(runs):
+    runs.finish(
+        "run", *runs.path_stage(), "--trainer.timeout_minutes", 0.1, "--trainer.max_steps", 2, fault=SlowTeacher()
+    )
 
 
 def test_a_full_disk_stops_all_ranks_and_leaves_the_last_checkpoint(runs):
@@ -160,13 +180,13 @@ def test_ranks_that_were_started_directly_do_not_outlive_rank_zero(runs):
     assert others
 
 
-@pytest.mark.parametrize(("status", "requeued"), [(75, True), (0, False), (2, False)])
+@pytest.mark.parametrize(("status", "requeued"), [(75, True), (137, True), (137, False), (0, False), (2, False)])
 def test_the_sbatch_example_requeues_only_a_run_that_a_signal_stopped(tmp_path, status, requeued):
-    for name, last in (("srun", f"exit {status}"), ("scontrol", "")):
+    for name, last in (("srun", f"{'touch $PATHMLM_STOP_FILE; ' * requeued}exit {status}"), ("scontrol", "")):
         (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@"\n{last}\n')
         (tmp_path / name).chmod(0o755)
     job = {"SLURM_JOB_ID": "7", "SLURM_NNODES": "2", "SLURM_NTASKS_PER_NODE": "8", "PATH": f"{tmp_path}:{os.defpath}"}
     script = ["bash", ROOT / "configs/launch/train.sbatch", "--config", "recipe.yaml"]
-    done = subprocess.run(script, env=job, capture_output=True, text=True)
+    done = subprocess.run(script, env=job, cwd=tmp_path, capture_output=True, text=True)
     assert "train --config recipe.yaml --trainer.num_nodes 2 --trainer.devices 8" in done.stdout
-    assert ("scontrol requeue 7" in done.stdout, done.returncode) == (requeued, status)
+    assert ("scontrol requeue 7" in done.stdout, done.returncode) == (requeued, 75 if requeued else status)

@@ -7,8 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 import pathmlm
-from pathmlm.training.config import OptimizerConfig
-from pathmlm.training.stages.finetune_module import FineTuneModule, lr_schedule
+from pathmlm.training.stages.module import StageModule
 from tests.tiny import ROWS, write_rows
 
 
@@ -47,7 +46,7 @@ def test_a_logged_step_has_its_own_values_however_seldom_steps_are_logged(runs):
 
 
 def test_running_out_of_memory_names_the_setting_to_lower(runs, refused, monkeypatch):
-    monkeypatch.setattr(FineTuneModule, "loss", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(StageModule, "loss", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert "data.micro_batch_size below 8" in refused(*runs.command("run"))
 
 
@@ -123,11 +122,6 @@ def test_epochs_and_held_out_sources(runs):
     held = (runs.train("run", *flags).parent / "holdout.jsonl").read_text().splitlines()
     assert len(held) == 3 and all(json.loads(line) in ROWS[:7] for line in held)
     assert max(step for step, name in runs.metrics("run") if name == "validation/masked_loss") == 2 * 16 / 8
-
-
-def test_the_schedule_warms_up_decays_and_then_stays():
-    config = OptimizerConfig(warmup_ratio=0.2, final_ratio=0.2)
-    assert [lr_schedule(step, 10, config) for step in (0, 1, 2, 6, 10, 50)] == pytest.approx([0.5, 1, 1, 0.6, 0.2, 0.2])
 
 
 def test_flags_alone_are_enough(runs, cli):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from lightning import Callback
 
-from pathmlm.cli.train import parse
+from pathmlm.training.parsing import parse
 from pathmlm.training.prepare import prepare
 from pathmlm.training.stages import path_module
 from tests.counting import counted
@@ -56,7 +56,7 @@ def test_the_path_stage_reads_its_roll_outs_once_with_the_masked_pass_queued_beh
     flags, events = (*runs.path_stage(), "--path.likelihood", "path", "--path.reward", "chrf"), []
     for owner, name in (
         (path_module, "roll_out"),
-        (path_module.PathModule, "supervised_loss"),
+        (path_module.PathStageModule, "supervised_loss"),
         (path_module, "pairs_of"),
     ):
         real = getattr(owner, name)

@@ -6,7 +6,7 @@ import torch
 import pathmlm
 from pathmlm.model.io.folder import load_network
 from pathmlm.training.stages import path, teacher
-from pathmlm.training.stages.path_module import PathModule
+from pathmlm.training.stages.path_module import PathStageModule
 from pathmlm.training.stages.rewards import REWARDS, exact_match
 from tests.tiny import ROWS
 
@@ -50,7 +50,7 @@ def test_the_stage_gives_a_model_that_decodes_in_its_learned_order(runs, stage, 
 )
 def test_token_preferences_start_level_and_move_the_policy_but_not_the_reference(runs, stage, monkeypatch, flags):
     flags, seen = (*stage(), *flags, "--path.reward", "chrf", "--path.spacing", "[0,0]"), []
-    monkeypatch.setattr(PathModule, "on_train_end", lambda self: seen.append(self.reference))
+    monkeypatch.setattr(PathStageModule, "on_train_end", lambda self: seen.append(self.reference))
     runs.train("run", *flags)
     runs.train("without", *flags, "--path.preference_weight", 0)
     margins = [value for (_, name), value in runs.metrics("run").items() if name == "train/preference_margin"]

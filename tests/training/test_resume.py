@@ -12,44 +12,7 @@ from safetensors.torch import load_file
 import pathmlm
 from pathmlm.cli import main
 from pathmlm.model.io.checkpoint import network_of, read_checkpoint
-from pathmlm.training.stages.finetune_module import FineTuneModule
 from tests.tiny import ROWS, write_rows
-
-
-class Crash(Exception):
-    pass
-
-
-@pytest.fixture
-def at_step(monkeypatch):
-    """Runs an action once, inside the given step."""
-
-    def arrange(step, action):
-        original, done = FineTuneModule.training_step, []
-
-        def training_step(self, batch, batch_idx):
-            loss = original(self, batch, batch_idx)
-            if self.global_step + 1 == step and not done:
-                done.append(True)
-                return action(loss)
-            return loss
-
-        monkeypatch.setattr(FineTuneModule, "training_step", training_step)
-
-    return arrange
-
-
-@pytest.fixture
-def crash(runs, at_step):
-    def run(step, *flags):
-        def fail(loss):
-            raise Crash
-
-        at_step(step, fail)
-        with pytest.raises(Crash):
-            runs.train("broken", *flags)
-
-    return run
 
 
 def assert_equals_unbroken(runs, name, *flags):
@@ -131,7 +94,7 @@ def test_a_finished_run_is_never_overwritten(runs, refused):
     weights = runs.train("run") / "model.safetensors"
     written = weights.stat().st_mtime_ns
     assert runs.train("run") == weights.parent
-    assert "finished run" in refused(*runs.command("run", "--trainer.max_steps", 12))
+    assert "Raise trainer.max_steps" in refused(*runs.command("run", "--trainer.max_steps", 4))
     assert "seed: 0 -> 1" in refused(*runs.command("run", "--seed", 1))
     assert weights.stat().st_mtime_ns == written
 

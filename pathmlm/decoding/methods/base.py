@@ -23,6 +23,8 @@ class Job(NamedTuple):
     """Whether its result can be drawn."""
     prompt: str = ""
     """The source as text, for a judge with another tokenizer."""
+    rivals: tuple[Ids, ...] = ()
+    """Further masked targets, which compete with `target`."""
 
 
 class DecodingMethod(ABC):

@@ -14,14 +14,14 @@ tags: [pathmlm]
 
 # A {architecture} {kind}, trained with pathmlm
 
-It started from `{start}` and was trained for {steps} steps by pathmlm {version}. Layout: `{layout.kind}`. Attention:
+It started from `{start}` and was trained for {trained} by pathmlm {version}. Layout: `{layout.kind}`. Attention:
 `{layout.attention}`. Length: up to {layout.max_length} tokens. Heads: {heads}.
 
 ```python
 import pathmlm
 
 lm = pathmlm.load("THIS_FOLDER")
-lm.generate(["Your input"]{settings})[0].text
+{call}
 ```
 
 {elsewhere}
@@ -46,15 +46,18 @@ AUTOREGRESSIVE = {
 }
 
 
-def model_card(network: Network, start: str, steps: int, recipe: str, decoding_steps: int | None) -> str:
+def model_card(network: Network, start: str, trained: str, recipe: str, decoding_steps: int | None) -> str:
+    settings = f", steps={decoding_steps}" if decoding_steps else ""
     return CARD.format(
         **(AUTOREGRESSIVE if isinstance(network, AutoregressiveNetwork) else MASKED),
         architecture=network.backbone.config.model_type,
         start=start,
-        steps=steps,
+        trained=trained,
         version=version("pathmlm"),
         layout=network.layout,
         heads=", ".join(network.heads) or "none",
-        settings=f", steps={decoding_steps}" if decoding_steps else "",
+        call='lm.choose("Is ice cold?", ["yes", "no"])'
+        if network.layout.chooses
+        else f'lm.generate(["Your input"]{settings})[0].text',
         recipe=recipe,
     )

@@ -8,6 +8,7 @@ import logging
 import pickle
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from pathmlm.model.network import Network
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+CONTINUING = "checkpoints/continuing"
 
 Checkpoint = dict[str, Any]
 """As torch.load gives it."""
@@ -88,14 +90,31 @@ def newest_checkpoint(folder: Path) -> tuple[Path, Checkpoint] | None:
     return None
 
 
-def checkpoint_at(path: Path) -> Checkpoint:
+def checkpoint_at(path: Path) -> tuple[Path, Checkpoint]:
     """A checkpoint file, or the newest of a run folder."""
     if not (path / "checkpoints").is_dir():
-        return read_checkpoint(path)
+        return path, read_checkpoint(path)
     if not (newest := newest_checkpoint(path / "checkpoints")):
         raise InputError(f"the run {path} has no checkpoint yet. Wait for one, or lower checkpoint.every_steps.")
     log.info("Using %s.", newest[0])
-    return newest[1]
+    return newest
+
+
+def averaged(checkpoints: Sequence[tuple[Path, Checkpoint]]) -> Network:
+    """The network whose weights are the mean of theirs. LoRA adapters are merged first."""
+    mean = network_of(checkpoints[0][1])
+    if len(checkpoints) == 1:
+        return mean
+    sums = {name: value.double() for name, value in mean.state_dict().items()}
+    for path, checkpoint in checkpoints[1:]:
+        other = network_of(checkpoint)
+        weights = other.state_dict()
+        same_shapes = {k: v.shape for k, v in weights.items()} == {k: v.shape for k, v in sums.items()}
+        if not same_shapes or other.layout.fingerprint() != mean.layout.fingerprint():
+            raise InputError(f"{path} holds another model than {checkpoints[0][0]}. Average checkpoints of one run.")
+        sums = {name: total + weights[name] for name, total in sums.items()}
+    mean.load_state_dict({name: total / len(checkpoints) for name, total in sums.items()})
+    return mean
 
 
 def network_of(checkpoint: Checkpoint, merge: bool = True) -> Network:
@@ -107,7 +126,8 @@ def network_of(checkpoint: Checkpoint, merge: bool = True) -> Network:
         network = blank_network(Path(folder))
     if adapters := checkpoint["pathmlm"]["lora"]:
         lora.add_adapters(network.backbone, **adapters)
-    network.load_state_dict(checkpoint["state_dict"])
+    # A plain Lightning trainer saves the module that holds the network.
+    network.load_state_dict({name.removeprefix("network."): value for name, value in checkpoint["state_dict"].items()})
     if adapters and merge:
         lora.merge_adapters(network.backbone)
     return network.eval()
@@ -121,10 +141,14 @@ def load_any(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool
     path = Path(name)
     is_run = (path / "checkpoints").is_dir() and not (path / "config.json").exists()
     if is_run and (path / "model").is_dir():
+        if (path / CONTINUING).exists():
+            log.warning(
+                "%s is being trained further. Using its earlier model; name a checkpoint for a later one.", name
+            )
         return load_network(str(path / "model"), dtype)
     if not is_run and path.suffix != ".ckpt":
         return load_network(name, dtype, autoregressive)
-    network = network_of(checkpoint_at(path))
+    network = network_of(checkpoint_at(path)[1])
     for weight in network.backbone.parameters():  # and not the buffers, as in transformers' own loading
         weight.data = weight.data.to(dtype)
     return network

@@ -92,6 +92,8 @@ def save_description(network: Network, folder: Path) -> None:
     }
     if layout.conversational:
         manifest["conversational"] = True
+    if layout.chooses:
+        manifest["chooses"] = True
     if isinstance(layout, AutoregressiveLayout):
         manifest["longest_target"] = layout.longest_target
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
@@ -129,6 +131,7 @@ def _network(name: str, backbone: PreTrainedModel, tokenizer: PreTrainedTokenize
         "version": manifest.get("format_version", LAYOUT_VERSION),
         "trained": "format_version" in manifest,
         "conversational": manifest.get("conversational", False),
+        "chooses": manifest.get("chooses", False),
     }
     if is_autoregressive(backbone.config):
         longest = manifest.get("longest_target", 0)

@@ -1,6 +1,10 @@
 """Checkpoints: written at intervals, at a new best, at the end and on a signal, and restored at the start."""
 
 import logging
+import math
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from copy import deepcopy
 from dataclasses import asdict
 
 import torch
@@ -8,12 +12,14 @@ from lightning import Callback, Trainer
 
 from pathmlm.data.collate import MicroBatch
 from pathmlm.errors import InputError
-from pathmlm.model.io.checkpoint import Checkpoint, DamagedCheckpoint, read_checkpoint, write_checkpoint
+from pathmlm.model.io.checkpoint import Checkpoint, write_checkpoint
+from pathmlm.training.best import Worths, best_checkpoints, ranked, write_among_best
 from pathmlm.training.callbacks.divergence import Divergence
 from pathmlm.training.config import CheckpointConfig
-from pathmlm.training.distributed.signals import StopSignals
+from pathmlm.training.distributed.signals import Hosts, StopSignals
+from pathmlm.training.distributed.timeouts import set_timeout
 from pathmlm.training.folder import RunFolder
-from pathmlm.training.stages.finetune_module import FineTuneModule
+from pathmlm.training.stages.module import StageModule
 
 log = logging.getLogger(__name__)
 
@@ -31,23 +37,31 @@ class Checkpointing(Callback):
         description: dict[str, object],
         start: Checkpoint | None,
         divergence: Divergence,
+        timeout_minutes: float,
     ) -> None:
         self.folder, self.config, self.description, self.start = folder, config, description, start
-        self.divergence = divergence
+        self.divergence, self.timeout_minutes = divergence, timeout_minutes
         self.saved = self.seen = start["global_step"] if start else 0
-        self.position = start["position"] if start else None
-        self.improved = False
+        self.position: object = None
+        self.improved = self.overdue = False
         self.interrupted = False
         """Whether all ranks have agreed to stop for a signal."""
+        self.stopped_early = ""
+        """Why a callback has ended the run, if one has."""
+        self.signals: StopSignals | None = None
+        self.writer = ThreadPoolExecutor(1, "checkpoint")
+        self.writing: Future[None] | None = None
 
-    def setup(self, trainer: Trainer, module: FineTuneModule, stage: str) -> None:
+    def setup(self, trainer: Trainer, module: StageModule, stage: str) -> None:
         loop = trainer.fit_loop.epoch_loop
         loop.automatic_optimization.optim_progress.optimizer.step.total.completed = self.saved
         # Lightning times validation by this count of micro-batches, which depends on the hardware.
         loop.batch_progress.total.ready = self.saved * trainer.accumulate_grad_batches
-        self.best = trainer.strategy.broadcast(self._best_so_far() if trainer.is_global_zero else 0.0)
+        kept = best_checkpoints(self.folder) if trainer.is_global_zero else []
+        self.best: Worths = trainer.strategy.broadcast({one["global_step"]: one["best"] for _, one in kept})
+        self.best_written = self.best
 
-    def on_train_start(self, trainer: Trainer, module: FineTuneModule) -> None:
+    def on_train_start(self, trainer: Trainer, module: StageModule) -> None:
         shards = module.shards  # ZeRO's must be made before the first step
         if start := self.start:
             trained = {name: weight for name, weight in module.network.named_parameters() if weight.requires_grad}
@@ -58,69 +72,119 @@ class Checkpointing(Callback):
                 if state := start["callbacks"].get(callback.state_key):
                     callback.load_state_dict(state)
             self.start = None
-        self.signals = StopSignals(trainer)
+        self.signals, self.hosts, self.clock = StopSignals(trainer), Hosts(trainer), time.monotonic()
+        if trainer.world_size > 1:
+            set_timeout(self.timeout_minutes)
 
-    def on_train_batch_start(self, trainer: Trainer, module: FineTuneModule, batch: MicroBatch, batch_idx: int) -> None:
-        self._save(trainer, module, trainer.global_step % self.config.every_steps == 0)
+    def on_train_batch_start(self, trainer: Trainer, module: StageModule, batch: MicroBatch, batch_idx: int) -> None:
+        self._save(trainer, module, self.overdue or trainer.global_step % self.config.every_steps == 0)
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: FineTuneModule, outputs: object, batch: MicroBatch, batch_idx: int
+        self, trainer: Trainer, module: StageModule, outputs: object, batch: MicroBatch, batch_idx: int
     ) -> None:
-        if trainer.global_step != self.seen:
-            self.seen, self.position = trainer.global_step, batch.after and asdict(batch.after)
-            if trainer.global_step == trainer.max_steps:
-                trainer.val_check_batch = 1  # the last step is always validated
-            elif self.signals.reached_any_rank():
-                self.interrupted = trainer.should_stop = True
-                if trainer.global_step * trainer.accumulate_grad_batches % (trainer.val_check_batch or 1):
-                    trainer.limit_val_batches = 0  # Lightning would add a validation that an unbroken run lacks
-
-    def on_validation_end(self, trainer: Trainer, module: FineTuneModule) -> None:
-        if trainer.sanity_checking:
+        if trainer.global_step == self.seen:
             return
-        name = self.config.best
-        if (value := trainer.callback_metrics.get(f"validation/{name}")) is None:
-            log.warning("checkpoint.best names %s, which validation does not report. No best is kept.", name)
+        positions = list(map(asdict, batch.after))
+        self.seen, self.position = trainer.global_step, positions[0] if len(positions) == 1 else positions or None
+        if trainer.global_step == trainer.max_steps:
+            trainer.val_check_batch = 1  # the last step is always validated
             return
-        worth = float(-value if name.endswith(("loss", "perplexity")) else value)
-        if worth > self.best:
-            self.best, self.improved = worth, True
+        self.interrupted, self.overdue, failed = self.hosts.any(
+            bool(self.signals and self.signals.received),
+            time.monotonic() - self.clock > 60 * (self.config.every_minutes or math.inf),
+            bool(self.writing and self.writing.done() and self.writing.exception()),
+        )
+        if failed:
+            self._finish_writing(trainer)
+        if self.interrupted:
+            trainer.should_stop = True
+            if trainer.global_step * trainer.accumulate_grad_batches % (trainer.val_check_batch or 1):
+                trainer.limit_val_batches = 0  # Lightning would add a validation that an unbroken run lacks
 
-    def on_train_end(self, trainer: Trainer, module: FineTuneModule) -> None:
+    def on_validation_end(self, trainer: Trainer, module: StageModule) -> None:
+        if not trainer.sanity_checking and not self._judge(trainer):
+            log.warning("checkpoint.best names %s, which has not been logged. No best is kept.", self.config.best)
+
+    def on_train_end(self, trainer: Trainer, module: StageModule) -> None:
+        stoppers = [c for c in trainer.callbacks if getattr(c, "stopping_reason_message", None)]  # type: ignore[attr-defined]
+        if trainer.global_step < trainer.max_steps and not self.interrupted:
+            self.stopped_early = stoppers[0].stopping_reason_message if stoppers else "A callback asked to stop."
         self._save(trainer, module, True)
+        self._finish_writing(trainer)
 
-    def _save(self, trainer: Trainer, module: FineTuneModule, due: bool) -> None:
+    def close(self) -> None:
+        self.writer.shutdown()
+        if self.signals:
+            self.signals.close()
+
+    def wait(self) -> None:
+        """Until nothing is being written."""
+        wait([self.writing] if self.writing else [])
+
+    def _judge(self, trainer: Trainer) -> bool:
+        """Enter this step among the best, if it is one. False if the metric has no value."""
+        name, step, logged = self.config.best, trainer.global_step, trainer.callback_metrics
+        value = logged.get(f"validation/{name}", logged.get(name))
+        if (worth := trainer.strategy.broadcast(None if value is None else float(value))) is None:
+            return False
+        lowest = name.endswith(("loss", "perplexity")) if self.config.mode == "auto" else self.config.mode == "min"
+        worth = -worth if lowest else worth
+        if worth > self.best.get(step, -math.inf):  # a step that is made again after a crash may be there already
+            worths = self.best | {step: worth}
+            if step in (kept := ranked(worths)[: self.config.keep_best]):
+                self.best, self.improved = {one: worths[one] for one in kept}, True
+        return True
+
+    def _save(self, trainer: Trainer, module: StageModule, due: bool) -> None:
         step = trainer.global_step
         due = due and step != self.saved
+        if due and not trainer.enable_validation and not self.interrupted:
+            self._judge(trainer)
         if not due and not self.improved:
             return
         self.divergence.check(trainer)
-        checkpoint, failure = self._collect(trainer, module), None
+        self._finish_writing(trainer)
+        checkpoint = self._collect(trainer, module)
         if trainer.is_global_zero:
-            try:
-                if self.improved:  # first: after a crash between the two, this step is made again
-                    write_checkpoint(checkpoint, self.folder.best)
-                if due:
-                    write_checkpoint(checkpoint, self.folder.checkpoint_at(step))
-                    self.folder.prune(step, self.config.keep)
-            except InputError as error:
-                failure = str(error)
+            self.writing = self.writer.submit(self._write, checkpoint, due, self.best_written, self.best)
+        if not self.config.background:
+            self._finish_writing(trainer)
+        self.improved, self.best_written = False, self.best
+        if due:
+            self.saved, self.overdue, self.clock = step, False, time.monotonic()
+
+    def _write(self, checkpoint: Checkpoint, due: bool, before: Worths, after: Worths) -> None:
+        if after != before:  # first: after a crash between the two, this step is made again
+            write_among_best(checkpoint, self.folder, before, after)
+        if due:
+            write_checkpoint(checkpoint, self.folder.checkpoint_at(checkpoint["global_step"]))
+            self.folder.prune(checkpoint["global_step"], self.config.keep)
+
+    def _finish_writing(self, trainer: Trainer) -> None:
+        """All ranks must call this, and all stop if the writing has failed."""
+        failure = None
+        try:
+            if self.writing:
+                self.writing.result()
+        except (InputError, OSError) as error:
+            failure = str(error)
         if failure := trainer.strategy.broadcast(failure):
             raise InputError(failure)
-        self.saved, self.improved = step if due else self.saved, False
 
-    def _collect(self, trainer: Trainer, module: FineTuneModule) -> Checkpoint:
+    def _collect(self, trainer: Trainer, module: StageModule) -> Checkpoint:
         """All ranks gather one tensor at a time, and rank zero keeps it in host memory."""
 
         def kept(tensor: torch.Tensor) -> torch.Tensor:
-            tensor = tensor.cpu() if trainer.is_global_zero else torch.empty(0)
+            if not trainer.is_global_zero:
+                return torch.empty(0)
             is_view = tensor.untyped_storage().nbytes() > tensor.nbytes  # torch would save all that it is a view of
-            return tensor.clone() if is_view else tensor
+            return tensor.to("cpu", copy=is_view or self.config.background)
 
         named = module.network.state_dict(keep_vars=True)
         weights = {weight: kept(module.shards.weight(weight)) for weight in dict.fromkeys(named.values())}  # tied: once
         trained = [(name, weight) for name, weight in module.network.named_parameters() if weight.requires_grad]
         moments = ((name, module.shards.moments(weight)) for name, weight in trained)
+        callbacks = {c.state_key: state for c in trainer.callbacks if (state := c.state_dict())}  # type: ignore[attr-defined]
         return {
             "pathmlm": self.description,
             "global_step": trainer.global_step,
@@ -128,13 +192,7 @@ class Checkpointing(Callback):
             "optimizer": {name: {k: kept(v) for k, v in values.items()} for name, values in moments if values},
             "loss_scale": module.shards.loss_scale(),
             "position": self.position,
-            "best": self.best,
-            "callbacks": {c.state_key: state for c in trainer.callbacks if (state := c.state_dict())},  # type: ignore[attr-defined]
+            "best": max(self.best.values(), default=-math.inf),
+            "callbacks": deepcopy(callbacks),
+            "stopped_early": self.stopped_early,
         }
-
-    def _best_so_far(self) -> float:
-        try:
-            return read_checkpoint(self.folder.best)["best"] if self.folder.best.exists() else -torch.inf
-        except DamagedCheckpoint as error:
-            log.warning("%s The next validation replaces it.", error)
-            return -torch.inf

@@ -6,9 +6,8 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from pathmlm.errors import InputError
+from pathmlm.errors import NotFinite
 
-CURE = "Lower optimizer.learning_rate, or set trainer.precision to 32-true."
 NEVER = 2**62
 
 
@@ -30,9 +29,8 @@ class Divergence(Callback):
         if trainer.world_size > 1:
             torch.distributed.all_reduce(first_bad, torch.distributed.ReduceOp.MIN)
         if (step := int(first_bad)) != NEVER:
-            raise InputError(
-                f"the loss or its gradient is not finite at step {step}; no checkpoint holds that step. {CURE}"
-            )
+            found = f"the loss or its gradient is not finite at step {step}; no checkpoint holds that step."
+            raise NotFinite(found, step - 1)  # that step's loss comes from the weights of the one before
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.check(trainer)
@@ -41,4 +39,4 @@ class Divergence(Callback):
 def check_validation(metrics: Mapping[str, float], step: int) -> None:
     """Weights can be finite, and so large that nothing they predict is."""
     if bad := [name for name, value in metrics.items() if name.endswith("_loss") and not abs(value) < torch.inf]:
-        raise InputError(f"validation/{bad[0]} is not finite at step {step}; no checkpoint holds that step. {CURE}")
+        raise NotFinite(f"validation/{bad[0]} is not finite at step {step}; no checkpoint holds that step.", step)

@@ -12,7 +12,7 @@ from pathmlm.data.store import Store
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError
-from pathmlm.evaluation.metrics import generation_metrics
+from pathmlm.evaluation.metrics import generation_metrics, own_metrics
 from pathmlm.inference.devices import Batch, Executor, Result
 from pathmlm.inference.generator import Generator
 from pathmlm.model.layout import Kind
@@ -21,7 +21,7 @@ from pathmlm.scoring.settings import Scoring
 from pathmlm.training.config import EvaluationConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.stages.base import Stage
-from pathmlm.training.stages.finetune_module import FineTuneModule
+from pathmlm.training.stages.module import StageModule
 
 if TYPE_CHECKING:  # the harness takes seconds to import
     from pathmlm.evaluation.tasks import Tasks
@@ -41,6 +41,7 @@ class Evaluation(Callback):
     def __init__(self, stage: Stage, tasks: "Tasks | None", validation: Store | None, kind: Kind) -> None:
         self.config, self.tasks = stage.config.evaluation, tasks
         self.decoding = Decoding(steps=stage.validation_steps)
+        self.own_metrics = own_metrics(self.config.metrics, "evaluation.metrics")
         if validation is None and (self.config.sources or tasks):
             raise InputError("evaluation.* runs with validation. Set data.validation or data.holdout.")
         if kind != "pair" and self.config.sources:
@@ -52,7 +53,7 @@ class Evaluation(Callback):
             )
             self.references = {Job(source, None): validation.references(source) for source in sources}
 
-    def on_validation_epoch_start(self, trainer: Trainer, module: FineTuneModule) -> None:
+    def on_validation_epoch_start(self, trainer: Trainer, module: StageModule) -> None:
         if not self.references and not self.tasks:
             return
         metrics: dict[str, float] = {}
@@ -61,7 +62,10 @@ class Evaluation(Callback):
             ranks = Ranks(network, trainer)
             if self.references:
                 texts = [result.text for result in Generator(ranks, self.decoding).run_jobs(self.references)]
-                metrics |= generation_metrics(texts, list(self.references.values()), errors=False)
+                references = list(self.references.values())
+                sources = [network.layout.source_text(job.source) for job in self.references]
+                metrics |= generation_metrics(texts, references, errors=False)
+                metrics |= {name: own(texts, references, sources) for name, own in self.own_metrics.items()}
             if self.tasks:
                 metrics |= self._task_metrics(self.tasks, ranks)
         for name, value in metrics.items():

@@ -1,7 +1,7 @@
 """What a run reports: its metrics to the loggers, and the progress bar."""
 
 import sys
-from dataclasses import asdict
+from collections.abc import Mapping
 
 import torch
 from lightning import Callback, Trainer
@@ -11,24 +11,23 @@ from tqdm import tqdm
 from pathmlm.data.collate import MicroBatch
 from pathmlm.training.callbacks.divergence import Divergence, check_validation
 from pathmlm.training.callbacks.throughput import Throughput
-from pathmlm.training.config import flatten
-from pathmlm.training.loggers import MetricsFile, ResumedTensorBoard
-from pathmlm.training.stages.finetune_module import FineTuneModule
+from pathmlm.training.loggers import ResumedTensorBoard
+from pathmlm.training.stages.module import StageModule
 
 
 class Reporting(Callback):
     """Reads the module's metrics at each logged step and each validation. Other steps read nothing from the device."""
 
-    def __init__(self, divergence: Divergence, show_progress: bool) -> None:
-        self.divergence, self.show_progress = divergence, show_progress
+    def __init__(self, divergence: Divergence, show_progress: bool, settings: Mapping[str, object], best: str) -> None:
+        self.divergence, self.show_progress, self.settings, self.best = divergence, show_progress, settings, best
 
-    def on_train_start(self, trainer: Trainer, module: FineTuneModule) -> None:
+    def on_train_start(self, trainer: Trainer, module: StageModule) -> None:
         self.step = trainer.global_step
         for logger in trainer.loggers:
-            if isinstance(logger, MetricsFile | ResumedTensorBoard):
-                logger.rewind(self.step)
+            if isinstance(logger, ResumedTensorBoard):
+                logger.log_settings(self.settings, self.best if "/" in self.best else f"validation/{self.best}")
             else:
-                logger.log_hyperparams(flatten(asdict(module.config)))
+                logger.log_hyperparams(dict(self.settings))
         self.bar = tqdm(
             desc="Training",
             total=trainer.max_steps,
@@ -40,7 +39,7 @@ class Reporting(Callback):
         self.throughput = Throughput(trainer.strategy.root_device, trainer.precision)
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: FineTuneModule, outputs: dict[str, Tensor], batch: MicroBatch, batch_idx: int
+        self, trainer: Trainer, module: StageModule, outputs: dict[str, Tensor], batch: MicroBatch, batch_idx: int
     ) -> None:
         self.divergence.watch(outputs["loss"], self.step + 1)
         self.throughput.count(batch, module.forward_flops(batch), ends_step=trainer.global_step != self.step)
@@ -59,7 +58,7 @@ class Reporting(Callback):
         module.metrics.clear()
         self.bar.update()
 
-    def on_validation_epoch_end(self, trainer: Trainer, module: FineTuneModule) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, module: StageModule) -> None:
         metrics = module.metrics.collect(trainer.strategy)
         if trainer.sanity_checking:
             return
@@ -70,7 +69,7 @@ class Reporting(Callback):
             self.bar.write(f"Validation at step {self.step}: {shown}", file=sys.stderr)
         self.throughput.restart()
 
-    def on_train_end(self, trainer: Trainer, module: FineTuneModule) -> None:
+    def on_train_end(self, trainer: Trainer, module: StageModule) -> None:
         self.bar.close()
 
     def _log(self, trainer: Trainer, metrics: dict[str, float]) -> None:

@@ -1,4 +1,4 @@
-"""Agreeing among the ranks to stop for a signal, without waiting for a GPU."""
+"""Signals, and agreeing among the ranks to act on them, without waiting for a GPU."""
 
 import signal
 import threading
@@ -11,24 +11,35 @@ from pathmlm.processes import STOP_SIGNALS
 
 
 class StopSignals:
-    """Takes over SIGTERM, SIGINT and SIGUSR1. All ranks must make one, and make the same calls."""
+    """Takes over SIGTERM, SIGINT and SIGUSR1 until it is closed."""
 
     def __init__(self, trainer: Trainer) -> None:
         self.received = False
-        self.hosts = torch.distributed.new_group(backend="gloo") if trainer.world_size > 1 else None
         # Lightning's own check for SIGTERM, which no longer gets it, would read a tensor before every micro-batch.
         trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
-        if threading.current_thread() is threading.main_thread():
-            for number in STOP_SIGNALS:
-                signal.signal(number, self._note)
+        is_main = threading.current_thread() is threading.main_thread()
+        self.before = {number: signal.signal(number, self._note) for number in STOP_SIGNALS if is_main}
 
-    def reached_any_rank(self) -> bool:
-        count = np.array([self.received], np.int32)
-        if self.hosts:
-            torch.distributed.all_reduce(torch.from_numpy(count), group=self.hosts)
-        return bool(count[0])
+    def close(self) -> None:
+        """Give Ctrl-C back, as a notebook needs. Lightning restores the rest."""
+        if signal.SIGINT in self.before:
+            signal.signal(signal.SIGINT, self.before[signal.SIGINT])
 
     def _note(self, number: int, frame: object) -> None:
         if self.received and number == signal.SIGINT:
             raise KeyboardInterrupt
         self.received = True
+
+
+class Hosts:
+    """All ranks must make one, and make the same calls."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.group = torch.distributed.new_group(backend="gloo") if trainer.world_size > 1 else None
+
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether any rank has it."""
+        counts = np.array(flags, np.int32)
+        if self.group:
+            torch.distributed.all_reduce(torch.from_numpy(counts), group=self.group)
+        return (counts > 0).tolist()

@@ -18,14 +18,14 @@ from pathmlm.model.network import Network
 from pathmlm.training.config import ObjectiveConfig, TrainConfig
 from pathmlm.training.splits import Corpora
 from pathmlm.training.stages.base import Stage
-from pathmlm.training.stages.finetune_module import FineTuneModule
+from pathmlm.training.stages.module import StageModule
 
 
 class AutoregressiveStage(Stage):
     def own_problems(self) -> Iterator[str]:
         config = self.config
         changed = {
-            "objective.*": config.objective != ObjectiveConfig(),
+            "objective.*, except label_smoothing,": replace(config.objective, label_smoothing=0.0) != ObjectiveConfig(),
             "model.attention": config.model.attention != "auto",
             "model.from_scratch": config.model.from_scratch is not None,
             "evaluation.steps": config.evaluation.steps,
@@ -35,9 +35,7 @@ class AutoregressiveStage(Stage):
 
     def check_start(self, corpora: Corpora, kind: Kind) -> dict[str, str]:
         if kind != "pair":
-            raise InputError(
-                f"`stage: autoregressive` trains on sources with targets, and {corpora.train.name} has none."
-            )
+            raise InputError(f"`stage: autoregressive` trains on sources with targets, and {corpora.name} has none.")
         return {}
 
     def first_network(self) -> Network:
@@ -54,8 +52,8 @@ class AutoregressiveStage(Stage):
         start = cast(AutoregressiveNetwork, network).decoder_start
         return SequenceCollator(network.layout, every_token, self.config.seed, micro_size, decoder_start=start)
 
-    def module(self, network: Network, schedule_steps: int) -> "AutoregressiveModule":
-        return AutoregressiveModule(network, self.config, schedule_steps)
+    def module(self, network: Network) -> "AutoregressiveModule":
+        return AutoregressiveModule(network, self.config)
 
 
 def every_token(target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
@@ -72,13 +70,13 @@ class SequenceCollator(Collator):
         return MicroBatch(pack_sequences(sources, targets, self.decoder_start), part.totals, part.counts)
 
 
-class AutoregressiveModule(FineTuneModule):
+class AutoregressiveModule(StageModule):
     """The mean cross-entropy of the step's target tokens. It is logged as `masked_loss`, as in the other stages."""
 
     network: AutoregressiveNetwork
 
-    def __init__(self, network: Network, config: TrainConfig, schedule_steps: int) -> None:
-        super().__init__(network, config, schedule_steps)
+    def __init__(self, network: Network, config: TrainConfig) -> None:
+        super().__init__(network, config)
         backbone = network.backbone
         self.output_weights = backbone.get_output_embeddings().weight.numel()
         # In an encoder-decoder model a token goes through one of the two halves.
@@ -88,11 +86,12 @@ class AutoregressiveModule(FineTuneModule):
 
     def supervised_loss(self, batch: MicroBatch) -> Tensor:
         assert isinstance(batch.tensors, Sequences)
-        values = self.network.teacher_forced(batch.tensors)
+        smoothing = self.config.objective.label_smoothing
+        values = self.network.teacher_forced(batch.tensors, uniform=smoothing > 0)
         loss, count = -values["logp"].sum(), len(batch.tensors.gold)
         self.record(batch, "masked_loss", loss, count)
         self.record(batch, "accuracy", values["top"].sum(), count)
-        return loss / batch.totals.masked
+        return (loss.lerp(-values["uniform"].sum(), smoothing) if smoothing else loss) / batch.totals.masked
 
     def forward_flops(self, batch: MicroBatch) -> int:
         assert isinstance(batch.tensors, Sequences)

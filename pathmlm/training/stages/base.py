@@ -1,22 +1,22 @@
 """A stage of training. This one is fine-tuning; others add to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from functools import partial
 
+import torch
 from lightning import Trainer
 
 from pathmlm.data.collate import Collator, Masking
-from pathmlm.data.sampler import Position, Step, from_store, steps_of
+from pathmlm.data.sampler import Position, Step, from_parts, from_store, from_streams, steps_of
 from pathmlm.data.store import Store
 from pathmlm.errors import refuse, unknown
-from pathmlm.evaluation.metrics import GENERATION_METRICS
+from pathmlm.evaluation.metrics import GENERATION_METRICS, own_metrics
 from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
-from pathmlm.objectives.masking import MASKINGS
+from pathmlm.objectives.masking import masking_for
 from pathmlm.training.config import CheckpointConfig, TrainConfig, flatten
 from pathmlm.training.splits import Corpora, Splits, tokenize
-from pathmlm.training.stages.finetune_module import FineTuneModule
+from pathmlm.training.stages.module import StageModule
 from pathmlm.training.starting_model import masked_lm, set_heads
 
 OPTIONAL_HEADS = ("length_regression", "crf")
@@ -31,6 +31,8 @@ class Stage:
     default_sources = 0
     """How many validation sources are decoded, unless evaluation.sources says."""
     needs_references = False
+    writes = True
+    """Whether the model learns to write, so that validation can show its texts."""
     usual_heads: tuple[str, ...] = ()
     """Those of `OPTIONAL_HEADS` that a new run on pairs gets, unless the settings say."""
     own_settings = ""
@@ -38,15 +40,19 @@ class Stage:
     losses: tuple[str, ...] = ("masked_loss", "length_loss", "crf_loss", "accuracy")
     """What its validation reports. The first decides the best checkpoint, unless checkpoint.best says."""
 
+    other_metrics: tuple[str, ...] = ("prefix_loss",)
+    """What some of its runs log."""
+
     def __init__(self, config: TrainConfig) -> None:
         self.config = config
 
     def problems(self) -> Iterator[str]:
         """What is wrong with the settings for this stage."""
         config = self.config
-        metrics = [*self.losses, *(GENERATION_METRICS if self.validation_sources else [])]
-        if self.best_metric not in metrics and not ("/" in self.best_metric and config.evaluation.tasks):
-            yield unknown("checkpoint.best", config.checkpoint.best, metrics) + " evaluation.* adds more."
+        if config.evaluation.metrics and not self.validation_sources:
+            yield "evaluation.metrics judge decoded texts. Set evaluation.sources."
+        if config.data.weights and self.picks_sources:
+            yield "data.weights mixes the data's own targets, and this stage trains on outputs. Leave it out."
         if config.evaluation.scorer == "learned" and "order" not in self.heads("pair"):
             yield "evaluation.scorer `learned` needs `stage: path` with an order head. Choose another scorer."
         for name in ("path", "order"):
@@ -58,9 +64,30 @@ class Stage:
         yield from ()
 
     @property
+    def picks_sources(self) -> bool:
+        """Whether it trains on some of the sources, with targets of its own making."""
+        return False
+
+    @property
     def best_metric(self) -> str:
-        name = self.config.checkpoint.best
+        name = self.config.checkpoint.best.removeprefix("validation/")
         return self.losses[0] if name == CheckpointConfig.best else name
+
+    def check_logged(self, setting: str, name: str) -> None:
+        """Refuse a metric that pathmlm will not log, by its name under `validation/` or its whole one."""
+        evaluation = self.config.evaluation
+        decoded = [*GENERATION_METRICS, *own_metrics(evaluation.metrics, "evaluation.metrics")]
+        known = [*self.losses, *(decoded if self.validation_sources else []), "train/loss"]
+        others = [
+            *self.other_metrics,
+            *(f"train/{own}" for own in ("gradient_norm", *self.losses, *self.other_metrics)),
+        ]
+        if name not in known + others and not ("/" in name and evaluation.tasks):
+            refuse([unknown(setting, name, known) + " evaluation.* adds more."])
+
+    def unit(self, layout: Layout) -> str:
+        """What a batch counts."""
+        return "packed sequences" if self.config.data.pack and layout.kind != "pair" else "examples"
 
     @property
     def validation_sources(self) -> int:
@@ -99,32 +126,37 @@ class Stage:
 
     def epoch_size(self, splits: Splits) -> int | None:
         """The items in an epoch; None for a stream."""
-        return None if splits.stream else len(splits.train)
+        return None if splits.streams else len(splits.train)
 
     def notes(self, splits: Splits) -> list[str]:
         """What a user should know about the training targets."""
+        return []
+
+    def forecast(self, splits: Splits, layout: Layout, device: torch.device, precision: str, devices: int) -> list[str]:
+        """For a dry run: what comes before the first step, and how long it takes."""
         return []
 
     def targets(self, splits: Splits, layout: Layout, trainer: Trainer) -> Store:
         """The examples to train on. All ranks call this, and may share out its work."""
         return splits.train
 
-    def steps(self, splits: Splits, targets: Store, done: int = 0, position: Position | None = None) -> Iterator[Step]:
-        """The optimiser steps after the first `done`, where a stream stands at `position`."""
-        size, together = self.config.data.global_batch_size, self.config.data.targets_per_source
-        if splits.stream:
-            items = splits.stream.items(together, position or Position())
+    def steps(self, splits: Splits, targets: Store, used: int = 0, at: Sequence[Position] = ()) -> Iterator[Step]:
+        """The optimiser steps that follow the first `used` items, after which streams stand `at` these positions."""
+        data, seed = self.config.data, self.config.seed
+        if splits.streams:
+            items = from_streams(splits.streams, data.weights or [1], data.targets_per_source, used, at)
+        elif data.weights and len(data.weights) > 1:
+            items = from_parts(targets, data.weights, seed, data.targets_per_source, used)
         else:
-            items = from_store(targets, splits.train.references, self.config.seed, together, done * size)
-        return steps_of(items, size, self.needs_references)
+            items = from_store(targets, splits.train.references, seed, data.targets_per_source, used)
+        return steps_of(items, data.global_batch_size, self.needs_references)
 
     def collator(self, network: Network, micro_size: int) -> Collator:
         return Collator(network.layout, self.masking, self.config.seed, micro_size)
 
     @property
     def masking(self) -> Masking:
-        objective = self.config.objective
-        return partial(MASKINGS[objective.name], **({"min_rate": objective.min_rate} if objective.min_rate else {}))
+        return masking_for(self.config.objective.name, self.config.objective.min_rate)
 
-    def module(self, network: Network, schedule_steps: int) -> FineTuneModule:
-        return FineTuneModule(network, self.config, schedule_steps)
+    def module(self, network: Network) -> StageModule:
+        return StageModule(network, self.config)

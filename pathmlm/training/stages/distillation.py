@@ -13,15 +13,16 @@ from tqdm import tqdm
 
 from pathmlm.data.store import Example, Store
 from pathmlm.decoding.methods.autoregressive import Autoregressive
-from pathmlm.decoding.similarity import Similarity
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
 from pathmlm.model.batch import Ids
 from pathmlm.model.layout import Layout
 from pathmlm.model.memory import batch_limit, naming_the_cure
+from pathmlm.plugins import Reward
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched, batched_within
 from pathmlm.training.distributed.strategies import autocast
+from pathmlm.training.distributed.timeouts import wait_for_all_ranks
 from pathmlm.training.path_config import TeacherConfig
 from pathmlm.training.stages.teacher import Teacher
 
@@ -40,7 +41,7 @@ class CacheFile(NamedTuple):
 
 
 def distil(
-    teacher: Teacher, trainer: Trainer, data: Store, layout: Layout, config: TeacherConfig, reward: Similarity
+    teacher: Teacher, trainer: Trainer, data: Store, layout: Layout, config: TeacherConfig, reward: Reward
 ) -> Store:
     """One example for each of `config.sources` sources.
 
@@ -59,15 +60,15 @@ def distil(
         count / SOURCES_PER_FILE / trainer.world_size,
     )
     _decode(teacher, tqdm(own, "Teacher", math.ceil(total), disable=None if trainer.is_global_zero else True, delay=1))
-    trainer.strategy.barrier()
+    wait_for_all_ranks(trainer)
 
     outputs = Store.create()
     for file, chunk in files():
         for source, found in zip(chunk, json.loads(file.read_text(encoding="utf-8")), strict=True):
             candidates = [tuple(target) for target in found if 1 < len(target) <= layout.max_length - len(source)]
             if config.choice == "reward" and len(candidates) > 1:
-                references = data.references(source)
-                candidates.sort(key=lambda tokens: -reward(layout.decode(tokens), references))
+                references, asked = data.references(source), layout.source_text(source)
+                candidates.sort(key=lambda tokens: -reward(layout.decode(tokens), references, asked))
             if candidates:
                 outputs.add(Example(source, candidates[0]))
     if lost := count - len(outputs):

@@ -29,6 +29,7 @@ class OrderStage(Stage):
     needs_references = True
     own_settings = "order"
     losses = ("preference_loss", "preference_accuracy", "order_loss", "reward_gain")
+    other_metrics = ("best_reward_gain",)
 
     def own_problems(self) -> Iterator[str]:
         config = self.config
@@ -37,6 +38,10 @@ class OrderStage(Stage):
             yield "`stage: order` trains the order head alone. Leave out objective.*, and model.* except the name."
         if config.data.streaming and config.order.sources is None:
             yield "not all of a stream can be rolled out. Set order.sources."
+
+    @property
+    def picks_sources(self) -> bool:
+        return True
 
     def heads(self, kind: Kind) -> list[str]:
         return ["order"]
@@ -49,7 +54,7 @@ class OrderStage(Stage):
         if kind != "pair" or self.reference.layout.kind != "pair":
             raise InputError(
                 f"`stage: order` needs rows with a source, and a model that was trained on such rows. Check "
-                f"{corpora.train.name} and {self.config.model.name}."
+                f"{corpora.name} and {self.config.model.name}."
             )
         find_reward(self.config.order.reward, "order.reward")
         return {"the starting model's hash": fingerprint(self.reference)}
@@ -78,8 +83,8 @@ class OrderStage(Stage):
     def collator(self, network: Network, micro_size: int) -> "SourceCollator":
         return SourceCollator(network.layout, every_token, self.config.seed, micro_size)
 
-    def module(self, network: Network, schedule_steps: int) -> OrderModule:
-        return OrderModule(network, self.config, schedule_steps, self._with_order_head(self.reference))
+    def module(self, network: Network) -> OrderModule:
+        return OrderModule(network, self.config, self._with_order_head(self.reference))
 
     def _with_order_head(self, network: Network) -> Network:
         """A new head orders alike whatever its random weights. They are the same in every run, for the cache's sake."""

@@ -18,8 +18,8 @@ from pathmlm.model.transfer import upload
 from pathmlm.objectives.ordering import calibration_loss, support
 from pathmlm.objectives.preference import group_preference_loss
 from pathmlm.training.config import TrainConfig
-from pathmlm.training.stages.finetune_module import FineTuneModule
 from pathmlm.training.stages.groups import GroupCache, Groups
+from pathmlm.training.stages.module import StageModule
 from pathmlm.training.stages.rewards import find_reward
 
 REMEMBERED = 2**20
@@ -32,13 +32,13 @@ class OrderBatch(MicroBatch):
     references: Sequence[tuple[str, ...]] = ()
 
 
-class OrderModule(FineTuneModule):
+class OrderModule(StageModule):
     """`reference` is the starting model with its order, which makes all roll-outs."""
 
     reference: Network
 
-    def __init__(self, network: Network, config: TrainConfig, schedule_steps: int, reference: Network) -> None:
-        super().__init__(network, config, schedule_steps)
+    def __init__(self, network: Network, config: TrainConfig, reference: Network) -> None:
+        super().__init__(network, config)
         vars(self)["reference"] = reference  # not a submodule: so it is never sharded, saved or put in training mode
         self.reward = lru_cache(REMEMBERED)(find_reward(config.order.reward, "order.reward"))
         self.support = lru_cache(REMEMBERED)(lambda tokens, texts: support(tokens, reference.layout.targets(texts)))
@@ -56,7 +56,8 @@ class OrderModule(FineTuneModule):
         config, device, record = self.config.order, self.network.device, partial(self.record, batch)
         found = self.groups(batch.sources)
         owned = list(zip(found, batch.references, strict=True))
-        rewards = [[self.reward(text, own) for text in group] for one, own in owned for group in one.texts]
+        asked = zip(owned, map(self.network.layout.source_text, batch.sources), strict=True)
+        rewards = [[self.reward(t, own, source) for t in group] for (one, own), source in asked for group in one.texts]
         supports = [np.array([self.support(tuple(t), own) for t in one.tokens.tolist()], "f") for one, own in owned]
 
         def joined(arrays: Sequence[np.ndarray], axis: int = 1) -> Tensor:

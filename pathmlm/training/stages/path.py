@@ -1,8 +1,10 @@
 """The second stage: path optimisation."""
 
+import time
 from collections.abc import Iterator
 from functools import cached_property
 
+import torch
 from lightning import Trainer
 
 from pathmlm.data.store import Store
@@ -14,10 +16,11 @@ from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
+from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.base import OPTIONAL_HEADS, Stage
-from pathmlm.training.stages.distillation import distil
-from pathmlm.training.stages.path_module import PathModule
+from pathmlm.training.stages.distillation import SOURCES_PER_FILE, distil
+from pathmlm.training.stages.path_module import METRICS, PathStageModule
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.rollouts import PathCollator
 from pathmlm.training.stages.teacher import OtherTeacher, Teacher, teaching_method
@@ -29,6 +32,7 @@ class PathStage(Stage):
     needs_references = True
     usual_heads = OPTIONAL_HEADS
     own_settings = "path"
+    other_metrics = ("prefix_loss", *METRICS)
 
     def own_problems(self) -> Iterator[str]:
         yield from self.config.path.problems()
@@ -52,12 +56,14 @@ class PathStage(Stage):
     def distils(self) -> bool:
         return self.config.path.teacher.sources != 0 and self.config.objective.name != "prefix_suffix"
 
+    @property
+    def picks_sources(self) -> bool:
+        return self.distils
+
     def check_start(self, corpora: Corpora, kind: Kind) -> dict[str, str]:
         config, teacher, hashes = self.config, self.config.path.teacher, {}
         if kind == "text":
-            raise InputError(
-                f"{config.data.train} is plain text, where `stage: path` needs objective.name `prefix_suffix`."
-            )
+            raise InputError(f"{corpora.name} is plain text, where `stage: path` needs objective.name `prefix_suffix`.")
         if kind == "suffix" and (teacher.sources or teacher.model):
             raise InputError("plain text has no sources for a teacher. Leave out the path.teacher settings.")
         if kind == "pair" and config.data.streaming and teacher.sources is None:
@@ -104,15 +110,25 @@ class PathStage(Stage):
             )
         return notes
 
+    def forecast(self, splits: Splits, layout: Layout, device: torch.device, precision: str, devices: int) -> list[str]:
+        if not self.distils:
+            return []
+        teacher, taught = self._teacher_on(device, precision, splits, layout), self._taught(splits)
+        sources, start = list(splits.train.sources(min(taught, SOURCES_PER_FILE))), time.perf_counter()
+        with autocast(device, precision):
+            list(teacher.candidates(sources))
+        seconds = time.perf_counter() - start
+        return [
+            f"The teacher took {seconds:.1f} s for {len(sources)} sources on {device}. {devices} such devices need "
+            f"about {seconds / len(sources) * taught / devices / 60:.1f} minutes for all {taught}, less any that are "
+            "in its cache."
+        ]
+
     def targets(self, splits: Splits, layout: Layout, trainer: Trainer) -> Store:
         if not self.distils:
             return splits.train
-        config, network = self.config.path.teacher, self.teacher.to(trainer.strategy.root_device)
-        if config.model:
-            teacher: Teacher = OtherTeacher(network, config, trainer.precision, layout, splits.train)
-            del self.teacher  # which frees its memory for training
-        else:
-            teacher = Teacher(network, config, trainer.precision)
+        config, device = self.config.path.teacher, trainer.strategy.root_device
+        teacher = self._teacher_on(device, trainer.precision, splits, layout)
         store = distil(teacher, trainer, splits.train, layout, config, find_reward(self.config.path.reward))
         store.repeat(self.config.data.targets_per_source)
         return store.finish()
@@ -120,9 +136,16 @@ class PathStage(Stage):
     def collator(self, network: Network, micro_size: int) -> PathCollator:
         return PathCollator(network.layout, self.masking, self.config.seed, micro_size, path=self.config.path)
 
-    def module(self, network: Network, schedule_steps: int) -> PathModule:
+    def module(self, network: Network) -> PathStageModule:
         reference = self.reference if self.config.path.uses_reference else None
-        return PathModule(network, self.config, schedule_steps, reference)
+        return PathStageModule(network, self.config, reference)
+
+    def _teacher_on(self, device: torch.device, precision: str, splits: Splits, layout: Layout) -> Teacher:
+        config, network = self.config.path.teacher, self.teacher.to(device)
+        if not config.model:
+            return Teacher(network, config, precision)
+        del self.teacher  # which frees its memory for training
+        return OtherTeacher(network, config, precision, layout, splits.train)
 
     def _frozen(self, network: Network) -> Network:
         network.compiles = self.config.model.compile and network.packed

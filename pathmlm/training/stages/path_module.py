@@ -13,7 +13,7 @@ from pathmlm.objectives.ordering import calibration_loss
 from pathmlm.objectives.preference import preference_loss
 from pathmlm.training.config import TrainConfig
 from pathmlm.training.metrics import MetricSums
-from pathmlm.training.stages.finetune_module import FineTuneModule, without_dropout
+from pathmlm.training.stages.module import StageModule, without_dropout
 from pathmlm.training.stages.pairs import Decisions, Pair, pairs_of, token_likelihood
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.rollouts import PathBatch, filler_rollout, roll_out
@@ -21,14 +21,14 @@ from pathmlm.training.stages.rollouts import PathBatch, filler_rollout, roll_out
 METRICS = ("tied_pairs", "reward", "preference_loss", "preference_accuracy", "preference_margin", "order_loss")
 
 
-class PathModule(FineTuneModule):
+class PathStageModule(StageModule):
     """The masked loss on the teacher's outputs, plus what pairs of rolled-out paths teach."""
 
     reference: Network
     """The frozen starting model. It is there only if `PathConfig.uses_reference`."""
 
-    def __init__(self, network: Network, config: TrainConfig, schedule_steps: int, reference: Network | None) -> None:
-        super().__init__(network, config, schedule_steps)
+    def __init__(self, network: Network, config: TrainConfig, reference: Network | None) -> None:
+        super().__init__(network, config)
         self.reward = find_reward(config.path.reward)
         vars(self)["reference"] = reference  # not a submodule: so it is never sharded, saved or put in training mode
 
@@ -66,7 +66,8 @@ class PathModule(FineTuneModule):
 
     def _ranked(self, pair: Pair, metrics: MetricSums) -> Pair:
         texts = [self.network.layout.decode(candidate.tokens) for candidate in pair.paths]
-        first, second = (self.reward(text, pair.rollout.references) for text in texts)
+        source = self.network.layout.source_text(pair.rollout.source)
+        first, second = (self.reward(text, pair.rollout.references, source) for text in texts)
         if self.config.path.pairs == "confidence":  # the confident path wins, whatever its reward
             pair = pair._replace(tied=texts[0] == texts[1])
         else:

@@ -1,15 +1,11 @@
-"""Rewards rank paths: a function of a text and its references, where higher is better."""
+"""Rewards rank paths: a function of a text, its references and its source, where higher is better."""
 
-import math
-import os
-import sys
 from collections.abc import Sequence
-from importlib import import_module
-from numbers import Real
+from inspect import signature
 
+from pathmlm import plugins
 from pathmlm.data.languages import spaced
 from pathmlm.decoding.similarity import Similarity, bleu, chrf, usual_tokenizer
-from pathmlm.errors import InputError, first_line, unknown
 from pathmlm.evaluation.metrics import rouge_scores
 
 
@@ -32,28 +28,18 @@ def rouge(text: str, references: Sequence[str]) -> float:
 REWARDS: dict[str, Similarity] = {"bleu": bleu, "chrf": chrf, "exact_match": exact_match, "rouge": rouge}
 
 
-def find_reward(name: str, setting: str = "path.reward") -> Similarity:
-    """A reward from the table, or a user's `module.function`, which is tried once."""
+def find_reward(name: str, setting: str = "path.reward") -> plugins.Reward:
+    """A reward from the table, or a user's, which is tried once."""
     if name in REWARDS:
-        return REWARDS[name]
-    module, _, attribute = name.replace(":", ".").rpartition(".")
-    if not module:
-        raise InputError(f"{unknown(setting, name, REWARDS)} Or name your own as module.function.")
-    if (here := os.path.abspath("")) not in sys.path:  # noqa: PTH100
-        sys.path.append(here)
-    try:
-        function = getattr(import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"cannot import {setting} {name}: {first_line(error)}. Put it on PYTHONPATH.") from error
+        return lambda text, references, source: REWARDS[name](text, references)
+    plugin = plugins.find(setting, name, REWARDS)
+    parameters = list(signature(plugin.function).parameters.values())[2:3]
+    sees_source = any(
+        one.name == "source" or one.default is one.empty for one in parameters if one.kind < one.VAR_POSITIONAL
+    )
 
-    def checked(text: str, references: Sequence[str]) -> float:
-        try:
-            value = function(text, list(references))
-        except Exception as error:
-            raise InputError(f"{setting} {name}(text, references) failed on {text!r}: {error!r}") from error
-        if not isinstance(value, Real) or not math.isfinite(value):
-            raise InputError(f"{setting} {name} gave {value!r} for {text!r}. It must return a finite number.")
-        return float(value)
+    def checked(text: str, references: Sequence[str], source: str) -> float:
+        return plugin.number(text, list(references), *[source] * sees_source)
 
-    checked("a text", ["a text"])
+    checked("a text", ["a text"], "a source")
     return checked

@@ -19,6 +19,7 @@ from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
 from pathmlm.model.optimize import optimize
+from pathmlm.plugins import code_hash
 from pathmlm.training.path_config import TeacherConfig
 
 
@@ -37,7 +38,7 @@ class Teacher:
         self.precision, settings = precision, self.method.settings
         self.settings = json.dumps(
             [precision, settings.order, config.steps, config.paths, config.lengths, settings.choice]
-        )
+        ) + code_hash(settings.order, settings.choice)
 
     def address(self, sources: Sequence[Ids]) -> tuple[str | Ids, ...]:
         """With the fingerprint, all that decides their candidates."""

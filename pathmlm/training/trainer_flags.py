@@ -28,6 +28,11 @@ OWN: dict[str, tuple[object, object, str]] = {
         "FSDP, ZeRO-2 and ZeRO-3: exchange gradients after every micro-batch, and not once a step, so that no device "
         "holds them whole. Default: false.",
     ),
+    "timeout_minutes": (
+        float,
+        30.0,
+        "End the job when a rank has waited this long for the others. It does not count while the teacher decodes.",
+    ),
     "max_epochs": (
         int | None,
         None,

@@ -1,6 +1,6 @@
-"""The Lightning module for fine-tuning."""
+"""The Lightning module for fine-tuning, which those of the other stages build on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property, partial
@@ -10,32 +10,32 @@ from lightning import LightningModule
 from torch import Tensor
 
 from pathmlm.data.collate import MicroBatch, Tensors
+from pathmlm.data.prompts import Messages
+from pathmlm.decoding.results import Generation
+from pathmlm.decoding.settings import Decoding, settings_from
+from pathmlm.errors import InputError
+from pathmlm.inference.generator import generate
 from pathmlm.model import architectures
-from pathmlm.model.network import Network, read_gold
+from pathmlm.model.network import Network, read_gold, with_uniform
 from pathmlm.objectives.crf import crf_loss, read_gold_and_rivals
 from pathmlm.objectives.losses import length_loss, masked_loss, planner_weights
 from pathmlm.randomness import seed_at
-from pathmlm.training.config import OptimizerConfig, TrainConfig
+from pathmlm.training.config import TrainConfig
 from pathmlm.training.distributed.sharding import Shards
-from pathmlm.training.distributed.strategies import shard, shards_of, splits_weights
+from pathmlm.training.distributed.strategies import autocast, shard, shards_of, splits_weights
+from pathmlm.training.learning_rate import LearningRate
 from pathmlm.training.metrics import MetricSums
 
 
-def lr_schedule(step: int, length: int, config: OptimizerConfig) -> float:
-    """The learning rate of step 0, 1, ... as a share of the peak."""
-    warmup = round(config.warmup_ratio * length)
-    if step < warmup:
-        return (step + 1) / warmup
-    progress = min(1.0, (step - warmup) / max(1, length - warmup))
-    return 1 - (1 - config.final_ratio) * progress
-
-
-class FineTuneModule(LightningModule):
+class StageModule(LightningModule):
     """The masked loss, plus the length loss for pairs."""
 
-    def __init__(self, network: Network, config: TrainConfig, schedule_steps: int) -> None:
+    learning_rate: LearningRate
+    """Set once the run's length is known."""
+
+    def __init__(self, network: Network, config: TrainConfig) -> None:
         super().__init__()
-        self.network, self.config, self.schedule_steps, self.metrics = network, config, schedule_steps, MetricSums()
+        self.network, self.config, self.metrics = network, config, MetricSums()
         self.unsharded: dict[int, Network] = {}
         """Where weights are split: a whole copy, under the step whose weights it has."""
         self.lockstep = False
@@ -44,7 +44,8 @@ class FineTuneModule(LightningModule):
     @property
     def decodes(self) -> bool:
         """Whether the run makes passes other than those of its loss."""
-        return bool(self.config.evaluation.tasks or self.config.evaluation.sources)
+        evaluation = self.config.evaluation
+        return bool(evaluation.tasks or evaluation.sources or evaluation.samples)
 
     @cached_property
     def shards(self) -> Shards:
@@ -78,6 +79,14 @@ class FineTuneModule(LightningModule):
         with without_dropout(network):
             yield network
 
+    def generate(self, sources: str | Messages | Iterable[str | Messages], **settings: object) -> list[Generation]:
+        """As `PathMLM.generate`, with the present weights. Where they are sharded, all ranks must call it."""
+        decoding, trainer = settings_from(Decoding, settings), self._trainer
+        if trainer and splits_weights(trainer) and not self.unsharded:
+            raise InputError("decoding needs a whole copy of the sharded weights. Set evaluation.samples to 1 or more.")
+        with self.decoder() as network, autocast(network.device, trainer.precision if trainer else "32-true"):
+            return generate(network, sources, decoding)
+
     def supervised_loss(self, batch: MicroBatch) -> Tensor:
         """This micro-batch's part of the step's loss: the parts of all micro-batches and ranks add up to it."""
         assert isinstance(batch.tensors, Tensors) and batch.tensors.inputs.read is not None
@@ -86,17 +95,20 @@ class FineTuneModule(LightningModule):
         predicts_length, record = "length" in self.network.heads, partial(self.record, batch)
         has_crf = "crf" in self.network.heads
         reader = read_gold_and_rivals(gold) if has_crf else read_gold(gold)
+        reader = with_uniform(reader) if objective.label_smoothing else reader
         output = self.network(inputs, reader, predict_length=predicts_length and sources is None, hidden=has_crf)
         logp, top, chosen = (grid[:, split:] for grid in (output.values["logp"], output.values["top"], read))
-        if objective.planner_weight:
-            logp = logp * planner_weights(logp, chosen, objective.planner_weight)
-        masked = masked_loss(logp, chosen, lengths, elbo).sum()
+        weights = planner_weights(logp, chosen, objective.planner_weight) if objective.planner_weight else 1
+        masked = masked_loss(logp * weights, chosen, lengths, elbo).sum()
         record("masked_loss", masked, (lengths if elbo else chosen).sum())
         record("accuracy", top.sum(), chosen.sum())
+        smoothed = output.values["logp"]
+        if objective.label_smoothing:
+            smoothed = smoothed.lerp(output.values["uniform"], objective.label_smoothing)
+            masked = masked_loss(smoothed[:, split:] * weights, chosen, lengths, elbo).sum()
         if split:
-            in_prefix = -output.values["logp"][:, :split].sum()
-            record("prefix_loss", in_prefix, read[:, :split].sum())
-            masked = masked + in_prefix
+            record("prefix_loss", -output.values["logp"][:, :split].sum(), read[:, :split].sum())
+            masked = masked - smoothed[:, :split].sum()
         loss = masked / (batch.totals.target_tokens if elbo else batch.totals.masked)
         if predicts_length:
             logits = (output if sources is None else self.network(sources, predict_length=True)).length_logits
@@ -149,12 +161,10 @@ class FineTuneModule(LightningModule):
             for decays in (True, False):
                 if parameters := [p for p in part.parameters() if p.requires_grad and (p.ndim > 1) == decays]:
                     groups.append({"params": parameters, "peak": peak, "weight_decay": config.weight_decay * decays})
-        return torch.optim.AdamW(groups, betas=(0.9, 0.98), eps=1e-6, fused=fused)
+        return torch.optim.AdamW(groups, betas=config.betas, eps=config.epsilon, fused=fused)
 
     def on_train_batch_start(self, batch: MicroBatch, batch_idx: int) -> None:
-        # A function of the step alone, so there is no scheduler state to save.
-        share = lr_schedule(self.global_step, self.schedule_steps, self.config.optimizer)
-        groups = self.trainer.optimizers[0].param_groups
+        share, groups = self.learning_rate.share(self.global_step), self.trainer.optimizers[0].param_groups
         for group in groups:
             group["lr"] = group["peak"] * share
         self.metrics.add("learning_rate", groups[0]["lr"], 1)

@@ -1,0 +1,100 @@
+"""pathmlm compare"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from jsonargparse import Namespace
+
+from pathmlm.cli.flags import add_decoding_flags, add_device_flags, settings_of
+from pathmlm.data.columns import Columns
+from pathmlm.data.rows import Row, read_references
+from pathmlm.decoding.settings import Decoding
+from pathmlm.errors import InputError, at_least, refuse
+from pathmlm.evaluation.comparison.outputs import TABLES, ModelSystem, Outputs, is_file_of_texts, read_outputs
+from pathmlm.evaluation.comparison.report import FORMATS, comparison_page, formatted
+from pathmlm.evaluation.comparison.scores import compare
+from pathmlm.evaluation.metrics import bleu_tokenizer, own_metrics
+from pathmlm.evaluation.report import versions
+from pathmlm.files import write_text
+from pathmlm.inference.loading import choose_placement
+from pathmlm.inference.output import writable
+from pathmlm.inference.resuming import journal_of
+from pathmlm.parser import Parser
+
+
+def main(arguments: list[str]) -> None:
+    parser = Parser(prog="pathmlm compare", description="Quality, passes and seconds, beside the first system's.")
+    parser.add_argument(
+        "systems",
+        nargs="+",
+        help="Each a model, with any flags of `generate` as in MODEL,paths=3,name=ours; or a file of texts in the "
+        "input's order: the output of `generate`, or one text a line.",
+    )
+    parser.add_argument("--input", required=True, help="Sources with their references, as for `eval`.")
+    parser.add_argument("--steps", default="", help="Such as 1,2,4,8: a row for each, for every masked LM.")
+    parser.add_argument("--limit", type=int, help="Use only the first rows.")
+    parser.add_argument("--format", choices=list(FORMATS.values()), default="text", help="Of standard output.")
+    parser.add_argument(
+        "--output", help=f"Also write a file that ends in {', '.join(FORMATS)}. An interrupted command then continues."
+    )
+    parser.add_argument("--report", help="Write an HTML page: charts, and the rows where the systems differ most.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace those files if they exist.")
+    parser.add_argument("--metric", action="append", default=[], help="Your own metric of the texts: module.function.")
+    parser.add_argument("--bleu_tokenizer", help="One of sacreBLEU's, such as zh. Default: chosen from the references.")
+    parser.add_argument("--batch_size", type=int, help="As for `generate`, for every model.")
+    add_device_flags(parser)
+    parser.add_class_arguments(Columns, "columns")
+    parsed = parser.parse(arguments)
+    refuse(at_least(1, parsed, "limit", "batch_size", prefix="--"))
+    if not re.fullmatch(r"[\d, ]*", parsed.steps.strip("[]")):
+        raise InputError(f"--steps takes numbers such as 1,2,4,8, not '{parsed.steps}'.")
+    if parsed.output and Path(parsed.output).suffix not in FORMATS:
+        raise InputError(f"--output must end in {', '.join(FORMATS)}. A page is written by --report.")
+    inputs = [parsed.input, *(name for system in parsed.systems if is_file_of_texts(name := _split(system)[0]))]
+    path, page = (name and writable(Path(name), inputs, parsed.overwrite) for name in (parsed.output, parsed.report))
+    if path and page and path.resolve() == page.resolve():
+        raise InputError("--output and --report name the same file. Change one.")
+    rows, own = (
+        read_references(parsed.input, settings_of(Columns, parsed.columns)),
+        own_metrics(parsed.metric, "--metric"),
+    )
+    rows = rows[: parsed.limit]
+    bleu_tokenizer([row.targets for row in rows], parsed.bleu_tokenizer)
+
+    systems = [_system(system, parsed, rows) for system in parsed.systems]
+    outputs: list[Outputs] = []
+    for system in systems:
+        outputs += [system] if isinstance(system, Outputs) else system.outputs(journal_of(path) if path else None)
+    comparison = compare(outputs, rows, parsed.bleu_tokenizer, own) | {"input": parsed.input, "versions": versions()}
+    print(formatted(comparison, parsed.format), end="")
+    if page:
+        write_text(page, comparison_page(comparison, parsed.input))
+    if path:
+        write_text(path, formatted(comparison, FORMATS[path.suffix]))
+        journal_of(path).unlink(missing_ok=True)
+
+
+def _split(system: str) -> list[str]:
+    """The model or file, then its `key=value` settings."""
+    return [system] if Path(system).exists() else re.split(r",\s*(?=\w+=)", system)
+
+
+def _system(system: str, parsed: Namespace, rows: Sequence[Row]) -> Outputs | ModelSystem:
+    (model, *settings), parser = _split(system), Parser(prog=system)
+    parser.add_argument("--name", default=system)
+    if is_file := is_file_of_texts(model):
+        refuse(f"{model} holds texts, so `{one}` does not apply." for one in settings if not one.startswith("name="))
+    elif Path(model).suffix in (".txt", *TABLES):
+        raise InputError(f"no such file: {model}. Check the path.")
+    add_device_flags(parser)
+    add_decoding_flags(parser)
+    parser.set_defaults({name: parsed[name] for name in ("device", "precision", "compile", "batch_size")})
+    try:
+        own = parser.parse([{"compile=true": "--compile"}.get(setting, f"--{setting}") for setting in settings])
+        if is_file:
+            return read_outputs(own.name, Path(model), rows, parsed.input, settings_of(Columns, parsed.columns))
+        placement, steps = choose_placement(own.device, own.precision, own.compile), re.findall(r"\d+", parsed.steps)
+        return ModelSystem(own.name, model, placement, settings_of(Decoding, own), list(map(int, steps)), rows)
+    except InputError as error:
+        raise InputError(str(error) if is_file else f"in {system}: {error}") from error

@@ -1,0 +1,111 @@
+"""Texts with a fixed start or end, with phrases that they must hold, and without words that they must not."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+import regex
+import torch
+
+from pathmlm.data.languages import UNSPACED
+from pathmlm.decoding.settings import Decoding
+from pathmlm.decoding.state import Start
+from pathmlm.decoding.trace import Candidate
+from pathmlm.errors import InputError
+from pathmlm.model.batch import Ids
+from pathmlm.model.layout import Layout
+from pathmlm.model.network import Network
+from pathmlm.model.packing import Sources, lengths_of, pad
+from pathmlm.model.transfer import download, to_device, upload
+
+
+class GivenTokens:
+    """The start, the end and the phrases. They stand in the target from the first step, and are never masked."""
+
+    def __init__(self, layout: Layout, settings: Decoding) -> None:
+        self.layout = layout
+        self.start, self.end = self._tokens(f" {settings.starts_with.strip()}"), self._tokens(settings.ends_with)
+        fixed = f"{settings.starts_with}\n{settings.ends_with}"
+        missing = [one for one in dict.fromkeys(settings.include) if not whole_words([one], 0).search(fixed)]
+        self.phrases = [self._tokens(phrase) for phrase in missing]
+        self.count = len(self.start) + len(self.end) + sum(map(len, self.phrases))
+
+    def framed(self, blank: Ids) -> Ids:
+        """The last token is the closing one, or a mask for it."""
+        if not self.count:
+            return blank
+        closing = self.layout.sep_id if self.end else blank[-1]
+        return (*self.start, *blank[len(self.start) : -1 - len(self.end)], *self.end, closing)
+
+    @torch.no_grad()
+    def with_phrases(self, network: Network, sources: Sources, starts: Sequence[Start]) -> list[Start]:
+        """One pass tells how likely each of their tokens is at each mask. They go where that adds up to most."""
+        if not self.phrases:
+            return list(starts)
+        targets, wanted = [start.target for start in starts], list(chain.from_iterable(self.phrases))
+        tokens, columns = torch.from_numpy(pad(targets)), upload(np.array(wanted), network.device)
+        masked = (tokens == self.layout.mask_id) & torch.from_numpy(pad([[True] * len(one) for one in targets], bool))
+        batch = sources.pack(np.array([start.source for start in starts]), lengths_of(targets), tokens.shape[1])
+        batch = to_device(batch.with_targets(tokens).reading(masked, int(masked.sum())), network.device)
+        output = network(batch, lambda logits, _: {"logp": logits.log_softmax(-1)[:, columns]}, sources.cache)
+        found = zip(starts, download(output.values["logp"])[0], strict=True)
+        return [start._replace(target=self._placed(start.target, logp)) for start, logp in found]
+
+    def _placed(self, target: Ids, logp: np.ndarray) -> Ids:
+        stop, offsets = len(target) - 1 - len(self.end), np.cumsum([0, *map(len, self.phrases)])
+        # For each position, from the last one back, and each set of phrases: the best way to place them from there on.
+        best: dict[int, dict[frozenset[int], tuple[float, Ids]]] = {stop: {frozenset(): (0.0, ())}}
+        for at in range(stop - 1, len(self.start) - 1, -1):
+            best[at] = {placed: (total, (target[at], *rest)) for placed, (total, rest) in best[at + 1].items()}
+            for index, phrase in enumerate(self.phrases):
+                for placed, (total, rest) in best.get(at + len(phrase), {}).items():
+                    total += sum(logp[at + i, offsets[index] + i] for i in range(len(phrase)))
+                    if index not in placed and total > best[at].get(placed | {index}, (-np.inf,))[0]:
+                        best[at][placed | {index}] = total, phrase + rest
+        return self.start + best[len(self.start)][frozenset(range(len(self.phrases)))][1] + target[stop:]
+
+    def _tokens(self, text: str) -> Ids:
+        if not text.strip():
+            return ()
+        tokens = self.layout.encode([" " * text[0].isalnum() + text.rstrip()])[0]
+        if self.layout.tokenizer.unk_token_id in tokens:
+            raise InputError(f"the model's tokenizer cannot write {text.strip()!r}. Change it.")
+        return tokens
+
+
+class ExcludedWords:
+    """A word that is one token is never written. One of several can only be found in the finished text."""
+
+    def __init__(self, layout: Layout, settings: Decoding) -> None:
+        self.layout, self.words = layout, settings.exclude
+        self.pattern = whole_words(settings.exclude, regex.IGNORECASE)
+        for given in (settings.starts_with, settings.ends_with, *settings.include) if self.words else ():
+            if found := self.pattern.search(given):
+                raise InputError(f"{found[0]!r} is excluded, but {given!r} must be in the text. Drop one of them.")
+
+    @cached_property
+    def tokens(self) -> list[int]:
+        forms = [f" {form(word.strip())}" for word in self.words for form in (str, str.lower, str.upper, str.title)]
+        return sorted({ids[0] for ids in self.layout.encode(forms) if len(ids) == 1})
+
+    def culprit(self, candidate: Candidate) -> int | None:
+        """The longest generated token in an excluded word, if the text has one."""
+        tokens = candidate.tokens
+        spans = (
+            [found.span() for found in self.pattern.finditer(self.layout.text_after((), tokens))] if self.words else []
+        )
+        if not spans:
+            return None
+        ends = [len(self.layout.text_after((), tokens[:count])) for count in range(len(tokens) + 1)]
+        inside = [at for at in candidate.free if any(ends[at] < stop and start < ends[at + 1] for start, stop in spans)]
+        return tokens[max(inside, key=lambda at: ends[at + 1] - ends[at])] if inside else None
+
+
+def whole_words(words: Sequence[str], flags: int) -> regex.Pattern:
+    """In a script without spaces, any occurrence counts."""
+    stripped = [word.strip() for word in words]
+    edges = [("", "") if UNSPACED.search(word) else (r"(?<!\w)", r"(?!\w)") for word in stripped]
+    return regex.compile(
+        "|".join(f"{a}{regex.escape(word)}{b}" for word, (a, b) in zip(stripped, edges, strict=True)), flags
+    )

@@ -1,0 +1,64 @@
+"""From multiple-choice questions to their options' log-probabilities, in one pass for each."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import torch
+
+from pathmlm.errors import InputError, RowCount, check_number
+from pathmlm.inference.devices import Executor
+from pathmlm.model.choices import Question, encode_questions, fitted, option_logp, pack_questions
+from pathmlm.model.layout import Layout
+from pathmlm.model.memory import batch_limit, inference_cost
+from pathmlm.model.network import Network
+from pathmlm.model.transfer import download, to_device
+from pathmlm.scoring.settings import Scoring
+from pathmlm.sequences import batched_within
+
+log = logging.getLogger(__name__)
+
+
+def prepare_questions(
+    layout: Layout, asked: Sequence[tuple[str, Sequence[str]]], settings: Scoring
+) -> tuple[list[Question], int]:
+    """Tokenise prompts with their options. Also returns how many prompts lost their left end."""
+    if not layout.chooses:
+        log.warning("This model was not trained on questions, so `choice` will do little better than chance.")
+    if any(len(options) < 2 for _, options in asked):
+        raise InputError("scorer `choice` compares two options or more. To score one text, set scorer to `span`.")
+    questions = encode_questions(layout, asked)
+    if long := RowCount(question.length > layout.max_length for question in questions):
+        found = f"{long} to answer are over the model's {layout.max_length} tokens."
+        if not settings.truncate:
+            raise InputError(f"{found} Set truncate to true to cut the left end of their contexts.")
+        log.warning("%s Cutting the left end of their contexts.", found)
+    return [fitted(layout, question, layout.max_length) for question in questions], long.count
+
+
+def choose(questions: Sequence[Question], settings: Scoring, executor: Executor) -> Iterator[list[float]]:
+    """For each question, in order, the log-probability of each of its options."""
+    network = executor.network
+
+    def limit(question: Question) -> int:
+        longest, count = max(map(len, question.options)), len(question.options)
+        cost = inference_cost(network.backbone.config, network.packed, len(question.source), longest, count)
+        return batch_limit(cost, executor.device, settings.batch_size)
+
+    return chain.from_iterable(executor.map(_choose_batch, batched_within((one, limit(one)) for one in questions)))
+
+
+@torch.no_grad()
+def _choose_batch(network: Network, questions: Sequence[Question]) -> list[list[float]]:
+    """The options are sorted, so that not even the rounding depends on their order. Equal ones share a place."""
+    ordered = [question._replace(options=tuple(sorted(set(question.options)))) for question in questions]
+    batch = to_device(pack_questions(ordered, network.packed), network.device)
+    found = zip(questions, ordered, download(option_logp(network, batch))[0].tolist(), strict=True)
+    return [
+        [
+            check_number(logp[own.options.index(option)]) - math.log(given.options.count(option))
+            for option in given.options
+        ]
+        for given, own, logp in found
+    ]
