@@ -10,7 +10,6 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from outputs import digest
 
 NORMALISED = ("arc_challenge", "openbookqa", "piqa", "hellaswag")
 """The tasks that are judged by acc_norm."""
@@ -44,6 +43,12 @@ def evaluated(model: str | Path, *flags: object) -> dict[str, Any]:
         command = [sys.executable, "-m", "pathmlm", "eval", *arguments, "--output", str(file)]
         subprocess.run(command, check=True, stdout=sys.stderr)
     return json.loads(file.read_text())
+
+
+def digest(model: Path) -> str:
+    if not (files := sorted(model.glob("*.safetensors"))):
+        raise SystemExit(f"{model} is missing. Train it first: see docs/results.md.")
+    return "".join(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
 
 
 def on_tasks(model: str | Path, tasks: tuple[str, ...], data: Path, rows: int, *flags: object) -> dict[str, Any]:

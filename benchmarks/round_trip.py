@@ -3,10 +3,11 @@
 python benchmarks/round_trip.py --data_dir DATA
 """
 
+import argparse
 from dataclasses import replace
 from difflib import SequenceMatcher
+from pathlib import Path
 
-from outputs import arguments
 from tables import header, row
 from transformers import AutoTokenizer
 
@@ -17,7 +18,9 @@ from pathmlm.model.layout import Layout
 MODELS = ["google-bert/bert-base-cased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
 
 if __name__ == "__main__":
-    file = arguments(__doc__).parse_args().data_dir / "webnlg/validation.jsonl"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data_dir", type=Path, required=True)
+    file = parser.parse_args().data_dir / "webnlg/validation.jsonl"
     texts = [own.targets[0] for own in read_references(str(file), Columns())]
     header("Tokenizer", "Texts", "Changed", "In format version 1", "Tokens that differ from the tokenizer's own")
     for name in MODELS:

@@ -1,24 +1,20 @@
-"""Untouched masked models beside GPT-2, on the harness's tasks, on one-shot SQuAD, and summarising by prompt.
+"""Untouched masked models beside GPT-2, on the harness's tasks and on one-shot SQuAD.
 
-python benchmarks/zero_shot.py --data_dir DATA [--only tuning,main,others,squad,summaries]
+python benchmarks/zero_shot.py --data_dir DATA [--only tuning,main,squad]
 
 The scorer and the model are chosen on training rows (SciQ: validation), and all reported rows are others.
 """
 
 import argparse
-import json
 import shutil
-from itertools import islice
 from pathlib import Path
 
 from lm_eval.api.instance import Instance
 from reports import Marks, evaluated, marks, on_tasks
 from tables import header, row
 
-from pathmlm.data.readers.shards import read_records
 from pathmlm.evaluation.harness import CountingModel
 from pathmlm.evaluation.tasks import Tasks
-from pathmlm.files import write_text
 
 MAIN = {  # the split that the harness evaluates, and the one to tune on
     "arc_easy": ("test", "train"),
@@ -30,9 +26,7 @@ MAIN = {  # the split that the harness evaluates, and the one to tune on
     "boolq": ("validation", "train"),
     "copa": ("validation", "train"),
 }
-OTHERS = "social_iqa", "race", "logiqa", "hellaswag", "truthfulqa_mc1", "lambada_openai"
 SCORERS = "span", "left_to_right", "path", "elbo --draws 8"  # 8 draws cost about what the others do
-ARTICLE_WORDS = 200
 
 
 class Always(CountingModel):
@@ -107,29 +101,15 @@ def squad(options: argparse.Namespace) -> None:
                 break
 
 
-def summaries(options: argparse.Namespace) -> None:
-    """The start of each article, and GPT-2's cue for a summary (Radford et al. 2019)."""
-    records = islice(read_records(str(options.data_dir / "cnn_dailymail/sample.jsonl")), options.summary_rows)
-    rows = [r.cells | {"source": " ".join(r.cells["source"].split()[:ARTICLE_WORDS]) + "\nTL;DR:"} for r in records]
-    file = Path(f"runs/outputs/articles-{len(rows)}.jsonl")
-    write_text(file, "".join(json.dumps(cells) + "\n" for cells in rows))
-    header("Summaries by prompt", "ROUGE-1", "ROUGE-L", "The first text")
-    for model in options.models:
-        report = evaluated(model, "--input", file, "--max_tokens", 40, "--precision", options.precision)
-        found = report["results"]
-        figures = (f"{found[name]:.1f} ± {found[f'{name}_stderr']:.1f}" for name in ("rouge1", "rougeL"))
-        row(model, *figures, repr(report["samples"][0]["text"]))
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--precision", default="fp32", help="Of the masked models.")
-    parser.add_argument("--only", default="tuning,main,others,squad,summaries")
+    parser.add_argument("--only", default="tuning,main,squad")
     parser.add_argument("--models", nargs="+", default=["FacebookAI/roberta-base", "answerdotai/ModernBERT-base"])
     parser.add_argument("--peer", default="openai-community/gpt2")
     parser.add_argument("--scorer", default="span", help="Where the tuning is left out.")
-    sizes = {"rows": 200, "tuning_rows": 25, "other_rows": 20, "squad_rows": 100, "summary_rows": 5}
+    sizes = {"rows": 200, "tuning_rows": 25, "squad_rows": 100}
     for name, rows in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=rows)
     options = parser.parse_args()
@@ -140,9 +120,5 @@ if __name__ == "__main__":
         table(options, tuple(MAIN), options.rows, options.scorer)
         shares = majority(options.data_dir, options.rows)
         row("majority class", *(f"{share:.1f}" for share in (*shares, sum(shares) / len(shares))), "")
-    if "others" in options.only:
-        table(options, OTHERS, options.other_rows, options.scorer)
     if "squad" in options.only:
         squad(options)
-    if "summaries" in options.only:
-        summaries(options)

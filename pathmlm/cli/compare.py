@@ -42,6 +42,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Replace those files if they exist.")
     parser.add_argument("--metric", action="append", default=[], help="Your own metric of the texts: module.function.")
     parser.add_argument("--bleu_tokenizer", help="One of sacreBLEU's, such as zh. Default: chosen from the references.")
+    parser.add_argument("--lowercase", action="store_true", help="Let BLEU ignore case.")
     parser.add_argument("--batch_size", type=int, help="As for `generate`, for every model.")
     add_device_flags(parser)
     parser.add_class_arguments(Columns, "columns")
@@ -66,7 +67,10 @@ def main(arguments: list[str]) -> None:
     outputs: list[Outputs] = []
     for system in systems:
         outputs += [system] if isinstance(system, Outputs) else system.outputs(journal_of(path) if path else None)
-    comparison = compare(outputs, rows, parsed.bleu_tokenizer, own) | {"input": parsed.input, "versions": versions()}
+    comparison = compare(outputs, rows, parsed.bleu_tokenizer, parsed.lowercase, own) | {
+        "input": parsed.input,
+        "versions": versions(),
+    }
     print(formatted(comparison, parsed.format), end="")
     if page:
         write_text(page, comparison_page(comparison, parsed.input))

@@ -58,11 +58,11 @@ def row_scores(texts: Sequence[str], references: References, tokenizer: str | No
 
 
 def resampled_metrics(
-    texts: Sequence[str], references: References, tokenizer: str | None = None
+    texts: Sequence[str], references: References, tokenizer: str | None, lowercase: bool
 ) -> dict[str, Callable[[np.ndarray], float]]:
     """The metrics of a comparison, each as a quick function of the rows that are drawn."""
     short, chrf = _are_short(references), CHRF()
-    counts, rouge = bleu_counts(texts, references, False, tokenizer), rouge_scores(texts, references, "rougeL")
+    counts, rouge = bleu_counts(texts, references, lowercase, tokenizer), rouge_scores(texts, references, "rougeL")
     characters = np.array(chrf._extract_corpus_statistics(texts, list(zip_longest(*references))))
     return {
         "bleu": lambda rows: corpus_bleu(counts[rows].sum(0), short),

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from pathmlm.data.columns import Cells, Columns, known_names
 from pathmlm.data.prompts import Source, text_of
@@ -30,7 +31,10 @@ def texts_to_fill(name: str, columns: Columns, source: str | None) -> list[tuple
     for record in read_records(name, "test", known_names(columns)):
         cells = Cells(record, columns, "columns")
         has_source = source is None and (cells.has("source") or cells.has("messages"))
-        row = input_of(cells, "pair") if has_source else input_of(cells, "text")._replace(source=source or "")
+        if has_source:
+            row = input_of(Cells(record, replace(columns, text=""), "columns"), "pair")
+        else:
+            row = input_of(cells, "text")._replace(source=source or "")
         others = {name: value for name, value in row.others.items() if name not in cells.columns_of("text")}
         rows.append((cells.text("text"), row._replace(others=others)))
     if not rows:

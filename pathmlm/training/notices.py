@@ -5,6 +5,7 @@ import warnings
 
 IDLE_WARNINGS = (
     ".*does not have many workers",  # validation needs none
+    "The `srun` command is available",  # as on any login node
     ".*LeafSpec.*is deprecated",  # between Lightning and torch
     "`torch.distributed.* is deprecated",  # between DeepSpeed and torch
     "Since DeepSpeed handles gradient clipping",  # and we let it

@@ -58,7 +58,6 @@ def slurm():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # short, as a socket's path must be
         host, ports = socket.gethostname().partition(".")[0], (free_port(), free_port())
         (folder / "slurm.conf").write_text(CONFIG.format(host=host, ports=ports, user=getpass.getuser(), folder=folder))
-        (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         for name in ("state", "spool"):
             (folder / name).mkdir()
@@ -95,7 +94,7 @@ def test_a_signalled_job_is_queued_again_and_ends_as_an_unbroken_one_though_a_ra
     job = slurm(
         "sbatch", "--parsable", *size, ROOT / "configs/launch/train.sbatch", *command, lingers, check=True
     ).strip()
-    wait_for(lambda: runs.checkpoints("broken"), log.read_text)
+    wait_for(lambda: runs.checkpoints("broken") or not slurm("squeue", "--noheader"), log.read_text)
     slurm("scancel", "--signal=TERM", job, check=True)  # as at the time limit
     wait_for(lambda: "JobState=RUNNING" not in slurm("scontrol", "show", "job", job), log.read_text)
     wait_for(lambda: not slurm("squeue", "--noheader"), log.read_text)

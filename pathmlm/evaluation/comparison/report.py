@@ -57,7 +57,7 @@ def _caption(comparison: Comparison) -> str:
 
 def _cells(comparison: Comparison) -> Cells:
     def scored(system: dict[str, Any], name: str) -> list[str]:
-        digits = 1 if name in TITLES or abs(comparison["systems"][0][name]) >= 10 else 3
+        digits = 1 if name in TITLES or any(abs(one[name]) > 1 for one in comparison["systems"]) else 3
         if f"{name}_interval" not in system:
             return [f"{system[name]:.{digits}f}", ""]
         change, low, high = (

@@ -19,14 +19,14 @@ Comparison = dict[str, Any]
 
 
 def compare(
-    systems: Sequence[Outputs], rows: Sequence[Row], tokenizer: str | None, own: Mapping[str, Metric]
+    systems: Sequence[Outputs], rows: Sequence[Row], tokenizer: str | None, lowercase: bool, own: Mapping[str, Metric]
 ) -> Comparison:
     references = [row.targets for row in rows]
     entries: list[dict[str, Any]] = []
     first: dict[str, np.ndarray] = {}
     for system in systems:
         entry: dict[str, object] = {name: getattr(system, name) for name in ("name", "steps", "passes", "seconds")}
-        metrics = resampled_metrics(system.texts, references, tokenizer)
+        metrics = resampled_metrics(system.texts, references, tokenizer, lowercase)
         metrics |= {name: partial(_on_rows, metric, system.texts, rows) for name, metric in own.items()}
         for name, metric in metrics.items():
             drawn = np.array(
@@ -49,7 +49,9 @@ def compare(
         for at, row in enumerate(rows)
     ]
     found = {"systems": entries, "metrics": list(first), "rows": len(rows)}
-    return found | {"signatures": signatures(references, tokenizer), "samples": samples}
+    signed = signatures(references, tokenizer)
+    uncased = signed.pop("bleu_lowercase")
+    return found | {"signatures": signed | ({"bleu": uncased} if lowercase else {}), "samples": samples}
 
 
 def _on_rows(metric: Metric, texts: Sequence[str], rows: Sequence[Row], drawn: np.ndarray) -> float:

@@ -1,0 +1,77 @@
+"""The conversions, on made-up samples in the makers' formats."""
+
+import gzip
+import io
+import json
+import zipfile
+from importlib import import_module
+
+import pytest
+
+from pathmlm.data.columns import Columns
+from pathmlm.data.rows import read_references
+from tests.tiny import ROOT
+
+XML = """<benchmark><entries><entry><originaltripleset><otriple>x | y | z</otriple></originaltripleset>
+<modifiedtripleset><mtriple>Old_Mill | openingDate | &quot;1901&quot;</mtriple>
+<mtriple>Old_Mill | city | Ås</mtriple></modifiedtripleset>
+<lex><text>Old Mill in Ås  opened in 1901.</text></lex><lex><text/></lex><lex><text>A mill.</text></lex>
+</entry></entries></benchmark>"""
+
+
+@pytest.fixture
+def module(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return import_module
+
+
+def test_the_sets_for_generation_are_written_as_pathmlm_reads_them(module, monkeypatch, tmp_path):
+    data, archive = module("data"), io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as files:
+        for split in ("train", "dev", "test"):
+            files.writestr(f"webnlg-1/data/v1.5/en/{split}/2triples/Mill.xml", XML)
+    served = {".zip": archive.getvalue(), ".de.gz": gzip.compress(b"Regen\n"), ".en.gz": gzip.compress(b"rain\n")}
+    served[".csv"] = b'mr,ref\r\n"name[A], area[B]",A is in B.\r\n"name[A], area[B]","In B, A."\r\n'
+    monkeypatch.setattr(data, "download", lambda url: next(v for ending, v in served.items() if url.endswith(ending)))
+    for part, source, targets in (
+        (data.e2e_nlg, "name[A], area[B]", ("A is in B.", "In B, A.")),
+        (
+            data.webnlg,
+            "Old Mill | opening date | 1901 ; Old Mill | city | Ås",
+            ("Old Mill in Ås opened in 1901.", "A mill."),
+        ),
+        (data.multi30k, "Regen", ("rain",)),
+    ):
+        data.build(part(), tmp_path)
+        for name in ("train.jsonl.gz", "validation.jsonl"):
+            (row,) = read_references(str(tmp_path / part.__name__ / name), Columns())
+            assert (row.source, row.targets) == (source, targets)
+
+
+def test_questions_of_every_form(module):
+    convert = module("conversions")
+    asked = {"id": "1", "question": "When?", "answers": [{"text": "1901", "answer_start": 28}]}
+    paragraph = {"context": "It is a mill. It dates from 1901. It is old.", "qas": [asked]}
+    (row,) = convert.squad(json.dumps({"data": [{"title": "Mill", "paragraphs": [paragraph]}]}))
+    assert convert.question_generation(row) == {
+        "source": "answer: 1901 context: It dates from 1901.",
+        "target": "When?",
+    }
+    expected = {"question": "Q", "choices": ["no", "yes"], "answer": 1}
+    assert (
+        convert.lettered({"question": "Q", "choices": {"label": ["A", "B"], "text": ["no", "yes"]}, "answerKey": "B"})
+        == expected
+    )
+    assert [convert.yes_or_no("Q", answer) == expected for answer in (True, "true", "yes", "false")] == [True] * 3 + [
+        False
+    ]
+    dialogue = [["M: a", "W: b"], [{"question": "Q", "choice": ["no", "yes"], "answer": "yes"}], "1-1"]
+    assert convert.dream(json.dumps([dialogue])) == [expected | {"context": "M: a\nW: b"}]
+
+
+def test_dropped_facts_and_repeats_are_counted(module):
+    facts, references = module("facts"), [["Aroma is a cheap pub."]] * 4
+    texts = ["A pub, Aroma.", "Aroma is is a pub.", "Aromas is a pub.", "Aroma is a pub and is a pub."]
+    for source in ("name[Aroma], eatType[pub], priceRange[low]", "Aroma | kind | pub ; Aroma | price | low"):
+        assert facts.complete(texts, references, [source] * 4) == 75
+    assert facts.repeating(texts, references, [""] * 4) == 50
