@@ -97,8 +97,9 @@ class Plugin:
         except (InputError, torch.OutOfMemoryError):
             raise
         except Exception as error:
-            frame = inspect.trace(0)[min(1, len(inspect.trace(0)) - 1)]
-            raise InputError(f"{self} failed at {frame.filename}, line {frame.lineno}: {error!r}") from error
+            place = "".join(f" at {frame.filename}, line {frame.lineno}" for frame in inspect.trace(0)[1:2])
+            cure = "" if place else " pathmlm.plugins has the arguments that it is given."
+            raise InputError(f"{self} failed{place}: {error!r}.{cure}") from error
 
     def array(self, shape: tuple[int, ...], what: str, *arguments: object) -> np.ndarray:
         """The result of a call, which must be finite numbers of this shape."""

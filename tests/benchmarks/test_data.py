@@ -26,7 +26,7 @@ def module(monkeypatch):
 
 
 def test_the_sets_for_generation_are_written_as_pathmlm_reads_them(module, monkeypatch, tmp_path):
-    data, archive = module("data"), io.BytesIO()
+    data, archive = module("build_data"), io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:
         for split in ("train", "dev", "test"):
             files.writestr(f"webnlg-1/data/v1.5/en/{split}/2triples/Mill.xml", XML)

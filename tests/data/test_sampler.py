@@ -83,6 +83,7 @@ def test_resuming_a_stream_does_not_read_what_came_before(tmp_path, how):
 @pytest.mark.parametrize("streaming", [False, True])
 def test_python_memory_does_not_grow_with_the_corpus(tmp_path, how, monkeypatch, streaming):
     monkeypatch.setattr(order, "WINDOW", 256)
+    monkeypatch.setattr("pathmlm.data.tokenizing.ROWS_AT_ONCE", 128)
     monkeypatch.setattr("pathmlm.data.readers.lines.SAMPLE", 1000)
 
     def peak(count):

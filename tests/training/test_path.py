@@ -50,6 +50,7 @@ def test_the_stage_gives_a_model_that_decodes_in_its_learned_order(runs, stage, 
 )
 def test_token_preferences_start_level_and_move_the_policy_but_not_the_reference(runs, stage, monkeypatch, flags):
     flags, seen = (*stage(), *flags, "--path.reward", "chrf", "--path.spacing", "[0,0]"), []
+    flags += "--objective.crf", "false", "--objective.length_regression", "false"
     monkeypatch.setattr(PathStageModule, "on_train_end", lambda self: seen.append(self.reference))
     runs.train("run", *flags)
     runs.train("without", *flags, "--path.preference_weight", 0)
@@ -108,7 +109,7 @@ def test_mistakes(runs, stage, rewards, refused):
     command = runs.command("run", *stage())
     assert "Did you mean 'bleu'" in refused(*command, "--path.reward", "blue")
     assert "cannot import" in refused(*command, "--path.reward", "my_rewards.none")
-    assert "(text, references) failed" in refused(*command, "--path.reward", "my_rewards.bad")
+    assert "takes 1 positional argument but 2" in refused(*command, "--path.reward", "my_rewards.bad")
     assert "path.order_head" in refused(*command, "--path.pairs", "random")
     assert "no order head" in refused(*command, "--path.teacher.order", "learned")
     assert not (runs.folder / "run").exists()

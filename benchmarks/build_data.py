@@ -1,6 +1,6 @@
 """Builds the benchmarks' DATA folder from the public sources. Each set stays under its makers' terms.
 
-python benchmarks/data.py DATA [--only e2e_nlg,webnlg,multi30k,squad,wikitext2,tasks,questions]
+python benchmarks/build_data.py DATA [--only e2e_nlg,webnlg,multi30k,squad,wikitext2,tasks,questions]
 
 A file that exists is left as it is.
 """
