@@ -15,6 +15,7 @@ from pathmlm import plugins
 from pathmlm.data.in_memory import Rows, as_data_set
 from pathmlm.errors import InputError, check_version, refuse, unknown
 from pathmlm.files import shipped_folder
+from pathmlm.model.io.checkpoint import step_files
 from pathmlm.parser import Parser
 from pathmlm.training.branching import resumable
 from pathmlm.training.config import FORMAT_VERSION, TrainConfig, flatten
@@ -105,7 +106,8 @@ def parse_config(config: Config, train: Rows | None = None, validation: Rows | N
 
 def _completed(parser: TrainParser, arguments: list[str], parsed: Namespace) -> Parsed:
     if parsed.resume and not parsed.data.train:  # a branch that names only what it changes
-        recipe = yaml.safe_load(resumable(parsed.resume)[1]["pathmlm"]["recipe"])
+        has_begun = step_files(Path(parsed.run_dir) / "checkpoints")  # and then needs its origin no more
+        recipe = yaml.safe_load(resumable(parsed.run_dir if has_begun else parsed.resume)[1]["pathmlm"]["recipe"])
         parsed = parser.parse_args(["--config", yaml.safe_dump(recipe | {"run_dir": parsed.run_dir}), *arguments])
     built = parser.instantiate(parsed)
     config = TrainConfig(**{field.name: built[field.name] for field in fields(TrainConfig)})

@@ -91,6 +91,9 @@ def test_a_branch_need_name_only_what_it_changes_but_not_the_model(runs, cli, re
     found, first = runs.metrics("branch"), runs.metrics("first")
     assert found[7, "train/loss"] == first[7, "train/loss"]
     assert found[7, "train/learning_rate"] == pytest.approx(10 * first[7, "train/learning_rate"])
+    shutil.rmtree(runs.folder / "first")
+    cli(*branch, "--optimizer.learning_rate", 0.01, *LONGER)
+    assert (12, "train/loss") in runs.metrics("branch")
 
 
 @pytest.mark.parametrize("rate", ["1e-3", "1e30"])

@@ -14,7 +14,7 @@ from pathmlm.data.prompts import text_of
 from pathmlm.data.readers.lines import open_lines
 from pathmlm.data.readers.shards import read_records
 from pathmlm.data.rows import Corpus, Row
-from pathmlm.decoding.settings import USED_BY, Decoding
+from pathmlm.decoding.settings import DEFAULT_STEPS, USED_BY, Decoding
 from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
@@ -91,6 +91,7 @@ class ModelSystem:
         generator = Generator(Executor(open_network(model, placement)), settings)
         generator.check((row.number, row.asked) for row in rows)
         takes_steps = "steps" in USED_BY[str(generator.settings.method)] and settings.steps is None
+        steps = steps or [DEFAULT_STEPS] * (settings.threshold is None)
         self.settings = [replace(settings, steps=count) for count in steps if takes_steps] or [settings]
 
     def outputs(self, journal: Path | None) -> Iterator[Outputs]:
