@@ -8,11 +8,11 @@ data:
   holdout: 300
   global_batch_size: 16
 order:
-  sources: 512
+  sources: 400
 optimizer:
   head_learning_rate: 1e-3
 trainer:
   precision: auto
   max_epochs: 4
   val_check_interval: 1.0
-  limit_val_batches: 8
+  limit_val_batches: 6

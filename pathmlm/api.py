@@ -121,7 +121,8 @@ class PathMLM:
             ends_with: The text must end with this.
             include: Phrases that the text must hold. Placing them takes one more pass.
             exclude: Words or phrases that the text must not hold, in any case.
-            proposals: How a path branches: `swap`, or `exact` for the true best re-mask sets.
+            proposals: How a path branches: `swap`, `exact` for the true best re-mask sets, or `windows` for whole
+                stretches.
             threshold: Adaptive steps: keep every token above this probability, and at least one per step.
             samples: Candidates to sample independently for each length.
             temperature: Sample at this temperature. Default: 1 with `top_k`, `top_p` or `samples`, else 0, the most
@@ -189,7 +190,8 @@ class PathMLM:
             n_best: Give up to this many different texts; all but the best are its `alternatives`. Without several
                 paths, lengths or samples, it also sets `paths`.
             exclude: Words or phrases that the text must not hold, in any case.
-            proposals: How a path branches: `swap`, or `exact` for the true best re-mask sets.
+            proposals: How a path branches: `swap`, `exact` for the true best re-mask sets, or `windows` for whole
+                stretches.
             threshold: Adaptive steps: keep every token above this probability, and at least one per step.
             crf: Choose neighbouring tokens together, among the 16 likeliest at each position, if the model has a CRF
                 head.

@@ -1,6 +1,6 @@
-"""Re-mask sets of a given size with a low summed priority.
+"""Re-mask sets of a given size, for a path to branch into.
 
-Both kinds take `priority` [rows, width], infinite where a position may not be re-masked, and `size` [rows]. They give
+All kinds take `priority` [rows, width], infinite where a position may not be re-masked, and `size` [rows]. They give
 `sets` [rows, at most k, width], the greedy one first, and `valid` [rows, at most k], since a short row has fewer.
 """
 
@@ -61,10 +61,24 @@ def exact(priority: Tensor, size: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return sets.take_along_dim(best[:, :, None], 1).take_along_dim(order.argsort()[:, None], 2), cost.isfinite()
 
 
+def windows(priority: Tensor, size: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The greedy set, and k − 1 unbroken stretches from the start to the end, so that a whole clause is written anew."""
+    greedy, movable = swap(priority, size, 1)[0], priority.isfinite()
+    shares = torch.arange(k - 1, device=priority.device) / max(1, k - 2)
+    starts = (shares * (movable.sum(-1) - size)[:, None]).round()
+    offsets = (movable.cumsum(-1) - 1)[:, None] - starts[:, :, None]
+    sets = torch.cat([greedy, (offsets >= 0) & (offsets < size[:, None, None]) & movable[:, None]], dim=1)
+    return sets, torch.ones_like(sets[:, :, 0])
+
+
 class Proposals(NamedTuple):
     propose: Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
     available: Callable[[int, int], int]
-    """How many sets there are, given the number of positions and the size."""
+    """How many sets there can be, given the number of positions and the size."""
 
 
-PROPOSALS = {"swap": Proposals(swap, lambda n, size: 1 + size * (n - size)), "exact": Proposals(exact, comb)}
+PROPOSALS = {
+    "swap": Proposals(swap, lambda n, size: 1 + size * (n - size)),
+    "exact": Proposals(exact, comb),
+    "windows": Proposals(windows, lambda n, size: 2 + n - size),
+}

@@ -48,7 +48,7 @@ class Decoding:
     """What to keep first: confidence, spaced, margin, entropy, left_to_right, random, learned, or your own
     module.function. Default: learned if the model has an order head, else confidence."""
     proposals: str = "swap"
-    """How a path branches: `swap`, or `exact` for the true best re-mask sets."""
+    """How a path branches: `swap`, `exact` for the true best re-mask sets, or `windows` for whole stretches."""
     threshold: float | None = None
     """Adaptive steps: keep every token above this probability, and at least one per step."""
     choice: str = "stored"
