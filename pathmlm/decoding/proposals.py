@@ -62,7 +62,7 @@ def exact(priority: Tensor, size: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def windows(priority: Tensor, size: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The greedy set, and k − 1 unbroken stretches from the start to the end, so that a whole clause is written anew."""
+    """The greedy set, and k − 1 unbroken stretches from start to end, so that a whole clause is written anew."""
     greedy, movable = swap(priority, size, 1)[0], priority.isfinite()
     shares = torch.arange(k - 1, device=priority.device) / max(1, k - 2)
     starts = (shares * (movable.sum(-1) - size)[:, None]).round()
