@@ -23,7 +23,6 @@ optimizer:
   final_ratio: 0.0
 checkpoint:
   every_steps: 100
-  keep: 3  # benchmarks/own_states.py branches from step 400
 evaluation:
   sources: 32
 trainer:

@@ -77,9 +77,9 @@ def test_a_wrong_result_gets_the_shape_that_is_wanted(network):
 
 def test_an_order_in_the_working_folder_reaches_every_process(cli, pair_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path[:])
-    (tmp_path / "my_orders.py").write_text("def leftmost(state):\n    return -state.real.cumsum(1)\n")
+    (tmp_path / "folder_orders.py").write_text("def leftmost(state):\n    return -state.real.cumsum(1)\n")
     command = "generate", pair_folder, "--input", write_rows(tmp_path / "in.jsonl", [{"source": s} for s in SOURCES])
-    own = cli(*command, "--order", "my_orders.leftmost", "--devices", 2, "--batch_size", 2)
+    own = cli(*command, "--order", "folder_orders.leftmost", "--devices", 2, "--batch_size", 2)
     assert (
         own == cli(*command, "--order", "left_to_right", "--batch_size", 2) and json.loads(own.splitlines()[0])["path"]
     )
