@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import pathmlm
 from pathmlm.model.autoregressive import pack_sequences
+from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import load_network
 from pathmlm.training.stages import path
 from tests.tiny import ROWS, SOURCES, assert_same_results, tokenizer_for, write_rows
@@ -49,6 +50,16 @@ def learnt_by_heart(runs, architecture):
     flags = "--trainer.max_steps", 120, "--optimizer.learning_rate", 0.02, "--model.dropout", 0
     flags += "--checkpoint.every_steps", 500, "--trainer.val_check_interval", 500, "--evaluation.sources", 4
     return runs.train("teacher", *STAGE, *flags)
+
+
+def test_an_output_layer_that_only_the_config_ties_stays_apart(runs):
+    runs.model = untouched(runs.folder, "t5")
+    start = AutoModelForSeq2SeqLM.from_pretrained(runs.model)
+    start.lm_head.weight = torch.nn.Parameter(torch.randn_like(start.shared.weight))  # as in Flan-T5
+    start.save_pretrained(runs.model)
+    model = Path(runs.train("run", *STAGE, "--trainer.max_steps", 2, "--optimizer.learning_rate", 1e-6))
+    for stored in (model, model.parent / "checkpoints/step-00000002.ckpt"):
+        torch.testing.assert_close(load_any(str(stored)).backbone.state_dict(), start.state_dict(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("architecture", SHAPES)

@@ -9,6 +9,7 @@ import pickle
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -127,10 +128,21 @@ def network_of(checkpoint: Checkpoint, merge: bool = True) -> Network:
     if adapters := checkpoint["pathmlm"]["lora"]:
         lora.add_adapters(network.backbone, **adapters)
     # A plain Lightning trainer saves the module that holds the network.
-    network.load_state_dict({name.removeprefix("network."): value for name, value in checkpoint["state_dict"].items()})
+    weights = {name.removeprefix("network."): value for name, value in checkpoint["state_dict"].items()}
+    _untie(network, weights)
+    network.load_state_dict(weights)
     if adapters and merge:
         lora.merge_adapters(network.backbone)
     return network.eval()
+
+
+def _untie(network: Network, weights: dict[str, torch.Tensor]) -> None:
+    """Where the stored `weights` differ. A config may tie what a model keeps apart, as with Flan-T5's output layer."""
+    first_names: dict[torch.Tensor, str] = {}
+    for name, weight in list(network.named_parameters(remove_duplicate=False)):
+        if (first := first_names.setdefault(weight, name)) != name and not weights[name].equal(weights[first]):
+            owner, _, attribute = name.rpartition(".")
+            setattr(network.get_submodule(owner), attribute, deepcopy(weight))
 
 
 def load_any(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool = False) -> Network:
