@@ -4,6 +4,7 @@ run_dir: runs/reasoning-large
 model:
   name: FacebookAI/roberta-large
   freeze_embeddings: false
+  dropout: 0.1
 data:
   holdout: 2000
   global_batch_size: 64
@@ -16,4 +17,3 @@ checkpoint:
   export: best
 trainer:
   max_steps: 3000
-  val_check_interval: 250

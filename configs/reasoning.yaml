@@ -4,6 +4,7 @@ run_dir: runs/reasoning
 model:
   name: FacebookAI/roberta-base
   freeze_embeddings: true
+  dropout: 0.0
 data:
   train:
     - DATA/questions/commonsense_qa.jsonl.gz
@@ -12,16 +13,17 @@ data:
     - DATA/questions/creak.jsonl.gz
     - DATA/questions/commonsense_qa2.jsonl.gz
     - DATA/questions/strategy_qa.jsonl.gz
-  weights: [8, 6, 3, 2, 0.5, 0.5]
+  weights: [8, 6, 2, 3, 0.5, 0.5]
   holdout: 500
-  global_batch_size: 16
+  global_batch_size: 32
   max_length: 256
   truncate: true
 optimizer:
-  learning_rate: 2e-5
+  learning_rate: 3e-5
   final_ratio: 0.0
 checkpoint:
   every_steps: 100
 trainer:
   precision: auto
-  max_steps: 2000
+  max_steps: 800
+  val_check_interval: 200

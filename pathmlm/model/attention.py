@@ -4,6 +4,8 @@ The backbone is given all of a batch's real tokens as one flat sequence, so its 
 Only the attention function below knows which tokens belong together.
 """
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -45,7 +47,11 @@ class PackedAttention:
             source_key, source_value = self.cache[self.calls].unbind()
             key, value = torch.cat([source_key, key]), torch.cat([source_value, value])
             self.calls += 1
-        with sdpa_kernel(KERNELS):
+        precision: AbstractContextManager[object] = nullcontext()
+        if value.requires_grad and value.is_cpu and torch.is_autocast_enabled("cpu"):
+            precision = torch.autocast("cpu", enabled=False)  # a short row's backward pass is far slower in bf16
+            query, key, value = query.float(), key.float(), value.float()
+        with sdpa_kernel(KERNELS), precision:
             mixed = [_attend(group, query, key, value, window, dropout, scale) for group in self.groups]
         return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
 

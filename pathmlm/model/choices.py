@@ -15,7 +15,9 @@ from pathmlm.errors import InputError
 from pathmlm.model.batch import Ids, PackedBatch
 from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
-from pathmlm.model.packing import Sources, first, lengths_of, pad
+from pathmlm.model.packing import Sources, concatenated, first, lengths_of, pad
+
+SHORTEST_BAND = 16
 
 
 class Question(NamedTuple):
@@ -55,19 +57,29 @@ def fitted(layout: Layout, question: Question, limit: int) -> Question:
 
 
 def pack_questions(questions: Sequence[Question], packed: bool) -> ChoiceBatch:
-    """Unless the architecture is `packed`, each option stands behind its own copy of the question."""
-    options, counts = (
-        [option for one in questions for option in one.options],
-        lengths_of([q.options for q in questions]),
-    )
-    sources, owners = Sources([one.source for one in questions], prefix=packed), np.arange(len(counts)).repeat(counts)
+    """Unless the architecture is `packed`, each option stands behind its own copy of the question.
+
+    Attention pads its rows. So questions attend in bands of similar length, and one long context slows no other.
+    """
+    bands = np.array([max(one.length, SHORTEST_BAND).bit_length() * packed for one in questions])
+    order, counts = bands.argsort(kind="stable"), lengths_of([one.options for one in questions])
+    batch = concatenated([_pack([questions[i] for i in np.flatnonzero(bands == b)], packed) for b in np.unique(bands)])
+    starts = (counts[order].cumsum() - counts[order])[order.argsort()]
+    table = np.where(first(counts, counts.max()), starts[:, None] + np.arange(counts.max()), -1)
+    masks = torch.ones_like(batch.places, dtype=torch.bool)
+    return ChoiceBatch(batch.reading(masks, len(masks)), torch.from_numpy(table))
+
+
+def _pack(questions: Sequence[Question], packed: bool) -> PackedBatch:
+    """Its `places` are those of the masks alone."""
+    options = [option for one in questions for option in one.options]
+    owners = np.arange(len(questions)).repeat([len(one.options) for one in questions])
+    sources = Sources([one.source for one in questions], prefix=packed)
     tokens, lengths = pad(options), lengths_of(options)
     batch = sources.pack(owners, lengths, tokens.shape[1]).with_targets(torch.from_numpy(tokens))
     if packed:
         batch = sources.seeing_their_targets(batch, owners, lengths)
-    masks = torch.from_numpy(first(np.ones_like(lengths), tokens.shape[1]))
-    table = np.where(first(counts, counts.max()), (counts.cumsum() - counts)[:, None] + np.arange(counts.max()), -1)
-    return ChoiceBatch(batch.reading(masks, len(options)), torch.from_numpy(table))
+    return batch._replace(places=batch.places[:, :1])
 
 
 def option_logp(network: Network, batch: ChoiceBatch) -> Tensor:

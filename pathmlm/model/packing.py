@@ -1,7 +1,7 @@
 """Building a `PackedBatch` on the host, from lengths alone. It is NumPy throughout, so it never waits for a device."""
 
 from collections.abc import Hashable, Iterable, Sequence, Sized
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Self
 
 import numpy as np
@@ -40,6 +40,23 @@ def bucket(size: int, smallest: int = SMALLEST_BUCKET) -> int:
     """The next of 16, 24, 32, 48, 64, ...: few enough shapes for CUDA graphs, for at most half again the arithmetic."""
     power = 1 << (max(size, smallest) - 1).bit_length()
     return power * 3 // 4 if max(size, smallest) <= power * 3 // 4 else power
+
+
+def concatenated(batches: Sequence[PackedBatch]) -> PackedBatch:
+    """One pass for batches that have their tokens, and no cache. Their `places` must be equally wide."""
+
+    def moved(rows: Rows, by: int) -> Rows:
+        return rows._replace(places=rows.places + by, start=None if rows.start is None else rows.start + by)
+
+    placed = list(zip(batches, accumulate((len(batch.ids) for batch in batches), initial=0), strict=False))
+    groups = tuple(
+        group._replace(queries=moved(group.queries, start), keys=moved(group.keys, start))
+        for batch, start in placed
+        for group in batch.groups
+    )
+    ids, positions = torch.cat([batch.ids for batch in batches]), torch.cat([batch.positions for batch in batches])
+    places = torch.cat([batch.places + start for batch, start in placed])
+    return PackedBatch(ids, positions, groups, torch.full_like(ids, -1), places)
 
 
 class Sources:

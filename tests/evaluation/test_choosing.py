@@ -11,7 +11,7 @@ import transformers
 import pathmlm
 from pathmlm.data.questions import question_prompt
 from pathmlm.evaluation.options import as_question
-from pathmlm.model.choices import encode_questions
+from pathmlm.model.choices import encode_questions, option_logp, pack_questions
 from pathmlm.model.io.folder import load_network, save_network
 from tests.tiny import Plain, tokenizer_for, write_rows
 from tests.training.runs import Runs
@@ -62,6 +62,20 @@ def test_the_order_of_the_options_changes_nothing(tiny, architecture):
     for choices in permutations(["rain in Oslo", "sun", "cold wind"]):
         found.add(frozenset(zip(choices, lm.score("What?", choices, scorer="choice"), strict=True)))
     assert len(found) == 1
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "modernbert", "deberta-v2"])
+@torch.no_grad()
+def test_questions_of_very_different_lengths_share_a_pass_and_keep_their_answers(tiny, architecture):
+    network = load_network(tiny(architecture))
+    options = ["rain in Oslo", "sun", "cold wind"]
+    asked = [("rain " * words, options[:count]) for words, count in [(33, 2), (1, 3), (35, 3), (2, 2)]]
+    questions = encode_questions(network.layout, asked)
+    batch = pack_questions(questions, network.packed)
+    assert (len(batch.inputs.groups) > 2) == network.packed
+    for question, together in zip(questions, option_logp(network, batch), strict=True):
+        (alone,) = option_logp(network, pack_questions([question], network.packed))
+        torch.testing.assert_close(together[: len(alone)], alone, atol=1e-4, rtol=0)
 
 
 def test_where_the_contexts_differ_the_options_begin_at_that_word():
