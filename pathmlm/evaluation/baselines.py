@@ -8,6 +8,7 @@ from pathmlm.errors import InputError
 from pathmlm.inference.loading import Placement
 from pathmlm.model.autoregressive import is_autoregressive
 from pathmlm.model.io.folder import opening, weights_fingerprint
+from pathmlm.model.optimize import optimize_baseline
 
 if TYPE_CHECKING:
     from lm_eval.models.huggingface import HFLM
@@ -39,4 +40,6 @@ def baseline_backend(name: str, kind: Kind, placement: Placement, batch_size: in
         backend = HFLM(
             name, backend=kind, device=str(placement.device), dtype=dtype, batch_size=batch_size or BATCH_SIZE
         )
-    return backend, weights_fingerprint(backend.model)
+    weights = weights_fingerprint(backend.model)
+    optimize_baseline(backend.model)
+    return backend, weights

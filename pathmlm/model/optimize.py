@@ -4,6 +4,7 @@ import logging
 
 import torch
 from torch import nn
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from pathmlm.errors import InputError, first_line
@@ -21,16 +22,30 @@ AUTOREGRESSIVE = ("bart", "gpt2", "t5")
 def optimize(network: Network, int8: bool = False) -> Network:
     """In place, as far as it is known to work. The network can then no longer be trained, moved or saved."""
     fuse_layers(network.backbone)
-    on_x86 = network.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     is_known = network.packed or network.backbone.config.model_type in AUTOREGRESSIVE
-    suits = on_x86 and is_known and network.backbone.dtype == torch.float32 and not network.compiles
+    suits = is_known and _is_fp32_on_x86(network.backbone) and not network.compiles
     if int8 and not suits:
         raise InputError(
             "precision int8 needs an x86 CPU, and an architecture that takes prefix attention or one of "
             f"{', '.join(AUTOREGRESSIVE)}. Use fp32."
         )
-    if not suits:
-        return network
+    if suits:
+        _prepack(network.backbone, int8)
+    return network
+
+
+def optimize_baseline(model: PreTrainedModel) -> None:
+    """The same linear layers for a model that another library runs."""
+    if model.config.model_type in AUTOREGRESSIVE and _is_fp32_on_x86(model):
+        _prepack(model, int8=False)
+
+
+def _is_fp32_on_x86(model: PreTrainedModel) -> bool:
+    on_x86 = model.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return on_x86 and model.dtype == torch.float32
+
+
+def _prepack(model: PreTrainedModel, int8: bool) -> None:
     kind = Int8Linear if int8 else PrepackedLinear
     try:  # the operators are private, so another build of torch may lack them or take other arguments
         kind(torch.ones(16, 16), None)(torch.zeros(2, 16))
@@ -39,8 +54,7 @@ def optimize(network: Network, int8: bool = False) -> Network:
             raise InputError(f"this build of torch cannot run int8 ({first_line(error)}). Use fp32.") from error
         log.info("This build of torch has no prepacked linear layers. Using its usual ones, which are slower.")
     else:
-        replace_linears(network.backbone, kind)
-    return network
+        replace_linears(model, kind)
 
 
 def replace_linears(module: nn.Module, kind: type[Int8Linear | PrepackedLinear]) -> None:
