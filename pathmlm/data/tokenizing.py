@@ -1,10 +1,11 @@
 """Rows as token ids that fit the model."""
 
+import gc
 import pickle
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -65,7 +66,7 @@ class Tokenizing:
         The store's `notes` tell what was left out, cut or changed, and its `ends` where each data set's items end.
         """
         temporary = writing(f"the tokens of {', '.join(parts)} to a temporary file", sqlite3.OperationalError)
-        with nullcontext() if path else temporary:
+        with nullcontext() if path else temporary, _older_objects_frozen():
             store = Store.create(path)
             store.facts = {"notes": [], "ends": []}
             for name, rows in parts.items():
@@ -142,6 +143,16 @@ class Tokenizing:
         limit = max(self.max_length - max(room, len(example.target)), self.max_length // 2)
         source = prompt.tokens(self.layout, limit) if prompt else self.layout.shorten(example.source, limit, "start")
         return Example(source, example.target[: self.max_length - len(source)])
+
+
+@contextmanager
+def _older_objects_frozen() -> Iterator[None]:
+    """Python's collector would go over all that torch has imported again and again, for a sixth of the time."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def quantile(counts: dict[int, int], share: float) -> int:

@@ -5,6 +5,7 @@ answer cannot depend on their order.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ def pack_questions(questions: Sequence[Question], packed: bool) -> ChoiceBatch:
     """
     bands = np.array([max(one.length, SHORTEST_BAND).bit_length() * packed for one in questions])
     order, counts = bands.argsort(kind="stable"), lengths_of([one.options for one in questions])
-    batch = concatenated([_pack([questions[i] for i in np.flatnonzero(bands == b)], packed) for b in np.unique(bands)])
+    batch = concatenated([_pack(list(compress(questions, bands == band)), packed) for band in np.unique(bands)])
     starts = (counts[order].cumsum() - counts[order])[order.argsort()]
     table = np.where(first(counts, counts.max()), starts[:, None] + np.arange(counts.max()), -1)
     masks = torch.ones_like(batch.places, dtype=torch.bool)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self, cast
 
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, decoders, models
+from tokenizers.pre_tokenizers import ByteLevel
 from transformers import PreTrainedTokenizerBase
 
 from pathmlm.errors import InputError
@@ -151,6 +152,8 @@ class Layout:
         """For many texts at once, on all cores: true only where the tokens surely give the text back."""
         if not self.exact or not self._backend:
             return [False] * len(texts)
+        if self._keeps_every_byte:
+            return [text == text.strip() for text in texts]
         found = zip(texts, self._backend.decode_batch(encoded), strict=True)
         return [back.removeprefix(" ") == text == text.strip() for text, back in found]
 
@@ -182,7 +185,8 @@ class Layout:
         return "\n" in self.detokenize(self.encode(["a\nb"])[0])
 
     def sources(self, texts: Sequence[str]) -> list[Ids]:
-        return [(*self.source_start, *ids, *self._source_end) for ids in self.encode(texts)]
+        start, end = self.source_start, self._source_end
+        return [start + ids + end for ids in self.encode(texts)]
 
     def prompts(self, texts: Sequence[str]) -> list[Ids]:
         """Sources to generate from. A running text leaves its last space to the next word, whose token holds one."""
@@ -277,6 +281,15 @@ class Layout:
     def _adds_space(self) -> bool:
         """Whether a text's first word gets a space that was not written."""
         return self.text_after((), self.encode([WORD])[0]) != WORD
+
+    @cached_property
+    def _keeps_every_byte(self) -> bool:
+        """As RoBERTa's and GPT-2's tokenizers do: each byte has a token, and nothing changes a text beforehand."""
+        if not (backend := self._backend) or backend.normalizer or not isinstance(backend.decoder, decoders.ByteLevel):
+            return False
+        splits_bytes = isinstance(backend.pre_tokenizer, ByteLevel) and backend.pre_tokenizer.use_regex
+        has_bytes = all(backend.token_to_id(byte) is not None for byte in ByteLevel.alphabet())
+        return splits_bytes and has_bytes and all(one.special for one in backend.get_added_tokens_decoder().values())
 
     @property
     def _backend(self) -> Tokenizer | None:
