@@ -2,10 +2,16 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+)
 
 from pathmlm.errors import InputError
-from pathmlm.inference.loading import Placement
+from pathmlm.inference.loading import DTYPES, Placement
 from pathmlm.model.autoregressive import is_autoregressive
 from pathmlm.model.io.folder import opening, weights_fingerprint
 from pathmlm.model.optimize import optimize_baseline
@@ -35,11 +41,13 @@ def baseline_backend(name: str, kind: Kind, placement: Placement, batch_size: in
 
     if placement.precision == "int8":
         raise InputError("--precision int8 applies only with a masked LM.")
+    loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSeq2SeqLM
     with opening(name):
-        dtype = "bfloat16" if placement.precision == "bf16" else "float32"
-        backend = HFLM(
-            name, backend=kind, device=str(placement.device), dtype=dtype, batch_size=batch_size or BATCH_SIZE
-        )
+        model = loader.from_pretrained(name, dtype=DTYPES[placement.precision]).to(placement.device)
+        # The harness ties the weights again. Flan-T5's config asks for that, and its own output layer would be lost.
+        if model.get_output_embeddings().weight is not model.get_input_embeddings().weight:
+            model.config.tie_word_embeddings = False
+        backend = HFLM(model, backend=kind, tokenizer=name, batch_size=batch_size or BATCH_SIZE)
     weights = weights_fingerprint(backend.model)
     optimize_baseline(backend.model)
     return backend, weights

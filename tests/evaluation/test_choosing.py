@@ -160,9 +160,14 @@ def test_an_encoder_decoder_model_runs_through_the_harness(cli, tmp_path, own_ta
         vocab_size=len(tokenizer), d_model=16, d_ff=16, d_kv=8, num_layers=1, num_heads=2, decoder_start_token_id=1
     )
     model = transformers.T5ForConditionalGeneration(config).eval()
+    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight))  # its own, as Flan-T5's is
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path / "t5")
     cli("eval", "t5", *own_tasks, "--output", "out.json")
     report = json.loads((tmp_path / "out.json").read_text())
     assert len(report["samples"]["weather"]) == 4 and 0 <= report["results"]["weather"]["acc,none"] <= 1
-    assert len({score for score, _ in report["samples"]["weather"][0]["filtered_resps"]}) == 4
+    first = report["samples"]["weather"][0]
+    source = torch.tensor([tokenizer(first["prompt"]).input_ids])
+    for option, (score, _) in zip(CITIES.values(), first["filtered_resps"], strict=True):
+        target = torch.tensor([tokenizer(f" {option}", add_special_tokens=False).input_ids])
+        assert score == pytest.approx(-model(source, labels=target).loss.item() * target.numel(), abs=1e-3)
