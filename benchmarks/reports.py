@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+TASKS = ("arc_easy", "arc_challenge", "openbookqa", "piqa", "sciq", "winogrande", "boolq", "copa", "social_iqa")
 NORMALISED = ("arc_challenge", "openbookqa", "piqa", "hellaswag")
 """The tasks that are judged by acc_norm."""
 
@@ -51,13 +52,15 @@ def digest(model: Path) -> str:
     return "".join(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
 
 
-def on_tasks(model: str | Path, tasks: tuple[str, ...], data: Path, rows: int, *flags: object) -> dict[str, Any]:
-    return evaluated(model, "--tasks", ",".join(tasks), "--data_dir", data, "--limit", rows, *flags)
+def on_tasks(model: str | Path, tasks: tuple[str, ...], data: Path, rows: int | None, *flags: object) -> dict[str, Any]:
+    """On the first `rows` of each task, or on all."""
+    limit = ("--limit", rows) if rows else ()
+    return evaluated(model, "--tasks", ",".join(tasks), "--data_dir", data, *limit, *flags)
 
 
-def marks(report: dict[str, Any], *tasks: str, metric: str | None = None) -> Marks:
+def marks(report: dict[str, Any], *tasks: str, metric: str | None = None, rows: int | None = None) -> Marks:
     def own(task: str) -> np.ndarray:
         name = metric or ("acc_norm" if task in NORMALISED else "acc")
-        return np.array([sample[name] for sample in report["samples"][task]], dtype=float)
+        return np.array([sample[name] for sample in report["samples"][task][:rows]], dtype=float)
 
     return Marks([own(task) for task in tasks])
