@@ -147,7 +147,7 @@ class Tokenizing:
 
 @contextmanager
 def _older_objects_frozen() -> Iterator[None]:
-    """Python's collector would go over all that torch has imported again and again, for a sixth of the time."""
+    """Otherwise Python's collector goes over all that torch has imported, again and again."""
     gc.freeze()
     try:
         yield
