@@ -58,14 +58,14 @@ def table(columns: dict[str, Marks], tasks: tuple[str, ...], data: Path, rows: i
 
 def trained(options: argparse.Namespace) -> None:
     data = options.data_dir
-    ours = on_tasks(options.trained, TASKS, data, None, "--precision", options.precision)
+    ours = on_tasks(options.trained, TASKS, data, None, "--precision", options.trained_precision)
     columns = {peer: marks(on_tasks(peer, TASKS, data, None), *TASKS) for peer in (options.peer, options.tuned_peer)}
     table(columns | {str(options.trained): marks(ours, *TASKS, metric="acc")}, TASKS, data, None)
 
 
 def untouched(options: argparse.Namespace) -> None:
     data, rows, tasks = options.data_dir, options.rows, tuple(task for task in TASKS if task not in options.without)
-    ours = on_tasks(options.untouched, tasks, data, rows, "--precision", options.precision)
+    ours = on_tasks(options.untouched, tasks, data, rows, "--precision", options.untouched_precision)
     reports = {options.peer: on_tasks(options.peer, TASKS, data, None), options.untouched: ours}
     table({name: marks(report, *tasks, rows=rows) for name, report in reports.items()}, tasks, data, rows)
 
@@ -97,7 +97,8 @@ if __name__ == "__main__":
     parser.add_argument("--untouched", default="FacebookAI/roberta-base")
     parser.add_argument("--peer", default="openai-community/gpt2")
     parser.add_argument("--tuned_peer", default="google/flan-t5-small")
-    parser.add_argument("--precision", default="int8", help="Of the masked models. The peers run in fp32.")
+    parser.add_argument("--trained_precision", default="bf16", help="The peers run in fp32.")
+    parser.add_argument("--untouched_precision", default="int8")
     parser.add_argument("--rows", type=int, default=500, help="Of each task, for the untouched model.")
     parser.add_argument("--without", nargs="*", default=[], help="Tasks that the untouched model leaves out.")
     parser.add_argument("--timed_rows", type=int, default=5, help="Of each task.")

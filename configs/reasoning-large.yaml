@@ -2,7 +2,7 @@
 # An overlay for GPUs: a large model, whole contexts, and about four passes over the questions.
 run_dir: runs/reasoning-large
 model:
-  name: FacebookAI/roberta-large
+  name: answerdotai/ModernBERT-large
   freeze_embeddings: false
   dropout: 0.1
 data:
@@ -10,7 +10,7 @@ data:
   global_batch_size: 64
   max_length: 512
 optimizer:
-  learning_rate: 1e-5
+  learning_rate: 2e-5
 checkpoint:
   every_steps: 500
   best: accuracy

@@ -2,7 +2,7 @@
 # Answering multiple-choice questions in one pass, sized for two CPU cores. DATA is the folder of docs/results.md.
 run_dir: runs/reasoning
 model:
-  name: FacebookAI/roberta-base
+  name: answerdotai/ModernBERT-base
   freeze_embeddings: true
   dropout: 0.0
 data:
@@ -19,7 +19,7 @@ data:
   max_length: 256
   truncate: true
 optimizer:
-  learning_rate: 3e-5
+  learning_rate: 5e-5
   final_ratio: 0.0
 checkpoint:
   every_steps: 100
