@@ -129,11 +129,10 @@ class Layout:
 
     def text_after(self, context: Sequence[int], ids: Sequence[int]) -> str:
         """What tokens add to the text of `context`, with the space between the two. Special tokens add nothing."""
-        # Two characters decide a space, and one character has up to four tokens.
-        before, new = ([token for token in part if token not in self._special] for part in (context[-8:], ids))
+        # Two characters of up to four tokens decide a space. Under WordPiece, so may any earlier space or quote.
+        context = context if self._wordpiece else context[-8:]
+        before, new = ([token for token in part if token not in self._special] for part in (context, ids))
         if self._wordpiece:
-            if self.exact:  # a space may depend on the one before it, and so on
-                before = [token for token in context if token not in self._special]
             return "".join(self._wordpiece.pieces([*before, *new], self.exact)[len(before) :])
         before.insert(0, self.sep_id)  # SentencePiece would drop the first token's space
         return self.detokenize([*before, *new])[len(self.detokenize(before)) :]

@@ -57,10 +57,17 @@ class WordPieceSpacing:
         return result
 
     def pieces(self, ids: Iterable[int], exact: bool) -> list[str]:
-        """Each token with the space before it. Unless the ids are `exact`, from `encode`, `##` never means a space."""
-        result, before = [], ""
+        """Each token with the space before it.
+
+        Unless the ids are `exact`, from `encode`, `##` never means a space, and every second `"` closes a quotation.
+        """
+        result, before, quoting = [], "", False
         for token in ids:
-            piece, before = self._step(token, before, exact)
+            piece, after = self._step(token, before, exact)
+            if not exact and piece.endswith('"'):
+                piece, after = ('"', WORD + '"') if quoting else (piece, after)
+                quoting = not quoting
+            before = after
             result.append(piece)
         return result
 

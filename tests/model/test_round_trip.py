@@ -71,6 +71,13 @@ def test_other_spacing_takes_a_tokens_other_form_but_not_in_an_untouched_model()
     assert untouched.for_training("text", "full").encode([text]) == trained.encode([text])
 
 
+def test_an_untouched_model_closes_its_quotes_however_long_ago_they_opened():
+    layout, text = layout_of("wordpiece", "text"), '"rain" in "Oslo opens at 30 in rain in Oslo at 30" at "drive".'
+    (ids,) = layout.encode([text])
+    for at in range(len(ids) + 1):
+        assert layout.text_after((), ids[:at]) + layout.text_after(ids[:at], ids[at:]) == " " + text
+
+
 def test_byte_level_targets_keep_their_indent_and_otherwise_their_tokens():
     layout, old = layout_of("byte-level"), layout_of("byte-level", version=1)
     assert layout.decode(layout.targets(["  x = 1\n  y = 2\n"])[0]) == "  x = 1\n  y = 2\n"
