@@ -1,4 +1,4 @@
-"""Whether training on plain text, and then its paths, helps a model to continue texts and to answer questions.
+"""Whether training on plain text, and then its paths, helps a model to continue texts.
 
 python benchmarks/wikitext.py --data_dir DATA [--models UNTOUCHED TRAINED PATH_OPTIMISED]
 """
@@ -8,15 +8,12 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from reports import marks, on_tasks
 from tables import header, row
 
 import pathmlm
 from pathmlm.data.readers.shards import read_records
 
 MODELS = "distilbert/distilroberta-base", "runs/wikitext/model", "runs/wikitext-path/model"
-TASKS = "arc_easy", "openbookqa", "copa"
-SCORINGS = "left_to_right", "path", "path --orders 4", "learned"
 CONTEXT_WORDS, CONTINUATION_WORDS = 24, 8
 
 
@@ -35,24 +32,10 @@ def losses(models: list[str], file: Path, rows: int) -> None:
         )
 
 
-def accuracies(models: list[str], data: Path, rows: int, precision: str) -> None:
-    header("Model", "Scorer", *TASKS, "Mean", "Against `left_to_right`")
-    for model in models:
-        means = []
-        for scoring in SCORINGS if model == models[-1] else SCORINGS[:-1]:  # only the last has an order head
-            name = Path(model) if Path(model).exists() else model
-            report = on_tasks(name, TASKS, data, rows, "--precision", precision, "--scorer", *scoring.split())
-            means.append(marks(report, *TASKS))
-            gain = f"{means[-1] - means[0]:+.1f}" if len(means) > 1 else ""
-            row(model, f"`{scoring}`", *(f"{marks(report, task):.1f}" for task in TASKS), f"{means[-1]:.1f}", gain)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--models", nargs=3, default=MODELS)
     parser.add_argument("--rows", type=int, default=200)
-    parser.add_argument("--precision", default="fp32", help="Of the accuracies.")
     options = parser.parse_args()
     losses(options.models, options.data_dir / "wikitext2/test.jsonl", options.rows)
-    accuracies(options.models, options.data_dir, options.rows, options.precision)
