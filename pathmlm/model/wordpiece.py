@@ -63,11 +63,11 @@ class WordPieceSpacing:
         """
         result, before, quoting = [], "", False
         for token in ids:
-            piece, after = self._step(token, before, exact)
+            piece, before = self._step(token, before, exact)
             if not exact and piece.endswith('"'):
-                piece, after = ('"', WORD + '"') if quoting else (piece, after)
+                if quoting:
+                    piece, before = '"', WORD + '"'  # joined to the word before it, and spaced from the next
                 quoting = not quoting
-            before = after
             result.append(piece)
         return result
 
