@@ -11,8 +11,8 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/pathmlm train --config configs/demo-teacher.yaml
-	$(BIN)/pathmlm train --config configs/demo-student.yaml
+	$(BIN)/pathmlm train --config demo-teacher
+	$(BIN)/pathmlm train --config demo-student
 	$(BIN)/pathmlm compare runs/demo-teacher runs/demo-student --steps 1,2,4 --batch_size 1 \
 		--input pathmlm:weather_validation.jsonl --report runs/demo.html --overwrite
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 import torch
 
 from pathmlm.cli import main
-from pathmlm.decoding.engine import Engine
-from pathmlm.training.stages.module import StageModule
+from pathmlm.decoding.search.engine import Engine
+from pathmlm.training.module import StageModule
 
 supervised_loss, fill = StageModule.supervised_loss, Engine.fill
 

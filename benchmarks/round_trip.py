@@ -11,9 +11,9 @@ from pathlib import Path
 from tables import header, row
 from transformers import AutoTokenizer
 
-from pathmlm.data.columns import Columns
-from pathmlm.data.rows import read_references
-from pathmlm.model.layout import Layout
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.rows import read_references
+from pathmlm.text.layout import Layout
 
 MODELS = ["google-bert/bert-base-cased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
 

@@ -12,12 +12,12 @@ from lm_eval.tasks import TaskManager
 from reports import Marks, marks
 from tables import header, row
 
-from pathmlm.evaluation.harness import HarnessModel
-from pathmlm.evaluation.tasks import Tasks
+from pathmlm.evaluation.harness.models import HarnessModel
+from pathmlm.evaluation.harness.tasks import Tasks
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.journal import Journal
 from pathmlm.inference.loading import choose_placement, open_network
-from pathmlm.scoring.settings import Scoring
+from pathmlm.scoring.config import Scoring
 
 SPLITS = {  # the split that the harness evaluates, and the one that stands in for it here
     "arc_easy": ("test", "train"),

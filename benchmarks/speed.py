@@ -22,7 +22,7 @@ from trainer import race
 import pathmlm
 from pathmlm.model.architectures import linear_flops
 from pathmlm.model.io.folder import load_network
-from pathmlm.model.optimize import optimize
+from pathmlm.model.runtime.optimize import optimize
 
 TOKENS = 32
 CASES = [  # batch, source tokens, steps, peers

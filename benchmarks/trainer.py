@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pathmlm.data.collate import MaskedExample, Totals
 from pathmlm.model.architectures import linear_flops
-from pathmlm.training.defaults import data_workers
-from pathmlm.training.parsing import parse
-from pathmlm.training.prepare import prepare
+from pathmlm.training.config.parsing import parse
+from pathmlm.training.run.machine import data_workers
+from pathmlm.training.run.prepare import prepare
 
 
 class Race(NamedTuple):

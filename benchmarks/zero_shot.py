@@ -15,9 +15,9 @@ from tables import header, row
 from timing import in_turn
 
 import pathmlm
-from pathmlm.evaluation.baselines import BATCH_SIZE, baseline_backend
-from pathmlm.evaluation.harness import CountingModel
-from pathmlm.evaluation.tasks import Tasks
+from pathmlm.evaluation.harness.baselines import BATCH_SIZE, baseline_backend
+from pathmlm.evaluation.harness.models import CountingModel
+from pathmlm.evaluation.harness.tasks import Tasks
 from pathmlm.inference.loading import choose_placement
 
 

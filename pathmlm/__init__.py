@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from pathmlm.errors import InputError
 
 if TYPE_CHECKING:
-    from pathmlm.api import Generation, PathMLM, load, train
+    from pathmlm.api import PathMLM, load, train
+    from pathmlm.decoding.results import Generation
 
 __all__ = ["Generation", "InputError", "PathMLM", "load", "train"]
 __version__ = "0.1.0"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 import torch
 
-from pathmlm.data.in_memory import Rows
-from pathmlm.data.prompts import Messages, source_from, sources_from, text_of
-from pathmlm.data.questions import question_prompt
+from pathmlm.data.readers.in_memory import Rows
+from pathmlm.data.schema.prompts import Messages, source_from, sources_from, text_of
+from pathmlm.data.schema.questions import question_prompt
+from pathmlm.decoding.config import Decoding, Settings, settings_from
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.settings import Decoding, Settings, settings_from
 from pathmlm.errors import InputError, unknown
 from pathmlm.inference import choosing, generator, infilling
 from pathmlm.inference import continuations as scoring
@@ -22,7 +22,7 @@ from pathmlm.inference.loading import choose_placement, open_network
 from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.network import Network
 from pathmlm.plugins import Choice, Order, Scorer
-from pathmlm.scoring.settings import Scoring
+from pathmlm.scoring.config import Scoring
 
 if TYPE_CHECKING:
     from lightning import Callback
@@ -283,7 +283,7 @@ class PathMLM:
 
     def harness(self, **settings: object) -> "LM":
         """This model for `lm_eval.simple_evaluate(model=...)`. The settings are those of `score` and `generate`."""
-        from pathmlm.evaluation.harness import HarnessModel, harness_settings
+        from pathmlm.evaluation.harness.models import HarnessModel, harness_settings
 
         return HarnessModel(Executor(self._network), *harness_settings(settings))
 
@@ -314,7 +314,7 @@ def train(
         validation: The same, in place of data.validation.
         callbacks: Lightning's. The module that they are given has `generate`.
     """
-    from pathmlm.training.in_python import train_in_python  # Lightning takes seconds to import
+    from pathmlm.training.run.in_python import train_in_python  # Lightning takes seconds to import
 
     model, device = train_in_python(config, train, validation, callbacks)
     return load(model, device=device)

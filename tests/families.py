@@ -5,7 +5,7 @@ from functools import cache
 
 from transformers import BertTokenizer, XLMRobertaTokenizer
 
-from pathmlm.model.layout import Layout
+from pathmlm.text.layout import Layout
 from tests.tiny import tokenizer_for
 
 CHARACTERS = string.ascii_letters + string.digits + string.punctuation + "é€“”图书馆周一闭。です"

@@ -4,8 +4,8 @@ from dataclasses import fields
 import pytest
 
 import pathmlm
-from pathmlm.decoding.settings import Decoding
-from pathmlm.scoring.settings import Scoring
+from pathmlm.decoding.config import Decoding
+from pathmlm.scoring.config import Scoring
 
 
 @pytest.mark.parametrize(("name", "kind"), [("generate", Decoding), ("fill", Decoding), ("score", Scoring)])

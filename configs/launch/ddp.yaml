@@ -1,4 +1,4 @@
-# pathmlm train --config RECIPE --config configs/launch/ddp.yaml
+# pathmlm train --config RECIPE --config ddp
 # Data parallel on all of this machine's GPUs. The global batch size, and so the data of each step, stays the recipe's.
 trainer:
   accelerator: gpu

@@ -1,4 +1,4 @@
-# pathmlm train --config RECIPE --config configs/launch/fsdp.yaml
+# pathmlm train --config RECIPE --config fsdp
 # FSDP2 on all of this machine's GPUs: weights, gradients and optimiser state are shared out.
 trainer:
   accelerator: gpu

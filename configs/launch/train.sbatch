@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# sbatch configs/launch/train.sbatch --config RECIPE --config configs/launch/zero2.yaml
+# sbatch configs/launch/train.sbatch --config RECIPE --config zero2
 # One task for each GPU. Five minutes before the time limit the run saves, and the job goes back into the queue.
 #SBATCH --job-name=pathmlm
 #SBATCH --nodes=2

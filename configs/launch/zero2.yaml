@@ -1,4 +1,4 @@
-# pathmlm train --config RECIPE --config configs/launch/zero2.yaml
+# pathmlm train --config RECIPE --config zero2
 # ZeRO-2 on all of this machine's GPUs: optimiser state and gradients are shared out.
 trainer:
   accelerator: gpu

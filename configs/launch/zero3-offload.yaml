@@ -1,4 +1,4 @@
-# pathmlm train --config RECIPE --config configs/launch/zero3-offload.yaml
+# pathmlm train --config RECIPE --config zero3-offload
 # ZeRO-3 with weights and optimiser state in host memory: the least GPU memory, and the slowest.
 trainer:
   accelerator: gpu

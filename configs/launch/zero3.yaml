@@ -1,4 +1,4 @@
-# pathmlm train --config RECIPE --config configs/launch/zero3.yaml
+# pathmlm train --config RECIPE --config zero3
 # ZeRO-3 on all of this machine's GPUs: the weights are shared out too.
 trainer:
   accelerator: gpu

@@ -7,9 +7,9 @@ from pathlib import Path
 from jsonargparse import Namespace
 
 from pathmlm.cli.flags import add_decoding_flags, add_device_flags, settings_of
-from pathmlm.data.columns import Columns
-from pathmlm.data.rows import Row, read_references
-from pathmlm.decoding.settings import Decoding
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.rows import Row, read_references
+from pathmlm.decoding.config import Decoding
 from pathmlm.errors import InputError, at_least, refuse
 from pathmlm.evaluation.comparison.outputs import TABLES, ModelSystem, Outputs, is_file_of_texts, read_outputs
 from pathmlm.evaluation.comparison.report import FORMATS, comparison_page, formatted

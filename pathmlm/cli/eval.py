@@ -10,13 +10,13 @@ import rich
 from jsonargparse import Namespace
 
 from pathmlm.cli.flags import inference_parser, output_path, placed, settings_of
-from pathmlm.data.columns import Columns
-from pathmlm.data.questions import QuestionColumns, holds_questions
-from pathmlm.data.rows import read_references
-from pathmlm.decoding.settings import Decoding
+from pathmlm.data.schema.columns import Columns, QuestionColumns
+from pathmlm.data.schema.questions import holds_questions
+from pathmlm.data.schema.rows import read_references
+from pathmlm.decoding.config import Decoding
 from pathmlm.errors import InputError, at_least, refuse
-from pathmlm.evaluation.baselines import baseline_backend, baseline_kind
 from pathmlm.evaluation.curves import checkpoints_of, curve_lines, curve_page, curve_table
+from pathmlm.evaluation.harness.baselines import baseline_backend, baseline_kind
 from pathmlm.evaluation.metrics import own_metrics
 from pathmlm.evaluation.report import generation_table, provenance, signature_lines, task_table
 from pathmlm.evaluation.systems import Report, against_references, baseline_on_tasks, masked_on_tasks
@@ -27,10 +27,10 @@ from pathmlm.inference.journal import Journal
 from pathmlm.inference.loading import Placement, open_executor
 from pathmlm.inference.resuming import identity, journal_of
 from pathmlm.plugins import code_hash
-from pathmlm.scoring.settings import DEFAULT_SCORER, Scoring
+from pathmlm.scoring.config import DEFAULT_SCORER, Scoring
 
 if TYPE_CHECKING:
-    from pathmlm.evaluation.tasks import Tasks
+    from pathmlm.evaluation.harness.tasks import Tasks
 
 DECODING, SCORING = ({field.name for field in fields(kind)} for kind in (Decoding, Scoring))
 
@@ -134,7 +134,7 @@ def _tasks(parsed: Namespace) -> "Tasks | None":
         settings_of(Columns, parsed.columns) != Columns() or not holds_questions(parsed.input, columns)
     ):
         return None
-    from pathmlm.evaluation.tasks import Tasks  # the harness takes seconds to import
+    from pathmlm.evaluation.harness.tasks import Tasks  # the harness takes seconds to import
 
     if parsed.input:
         return Tasks.of_file(parsed.input, columns, parsed.examples, parsed.shots)

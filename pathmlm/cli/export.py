@@ -5,7 +5,7 @@ from pathlib import Path
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import checkpoint_at
 from pathmlm.parser import Parser
-from pathmlm.training.export import export
+from pathmlm.training.checkpoints.export import export
 
 
 def main(arguments: list[str]) -> None:

@@ -6,10 +6,10 @@ from rich.console import Console
 from tqdm import tqdm
 
 from pathmlm.cli.flags import inference_parser, output_path, placed, settings_of
-from pathmlm.data.columns import Columns
-from pathmlm.data.prompts import text_of
-from pathmlm.data.roles import Input
-from pathmlm.decoding.settings import Decoding
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.prompts import text_of
+from pathmlm.data.schema.roles import Input
+from pathmlm.decoding.config import Decoding
 from pathmlm.errors import InputError
 from pathmlm.inference.generator import fingerprint_with
 from pathmlm.inference.infilling import fill

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from jsonargparse import Namespace
 
-from pathmlm.data.columns import Columns
-from pathmlm.decoding.settings import LISTS, Decoding
+from pathmlm.data.schema.columns import Columns
+from pathmlm.decoding.config import LISTS, Decoding
 from pathmlm.inference.loading import Placement, choose_placement
 from pathmlm.inference.output import writable
 from pathmlm.inference.resuming import kept_precision

@@ -10,13 +10,13 @@ from rich.console import Console
 from tqdm import tqdm
 
 from pathmlm.cli.flags import inference_parser, output_path, placed, settings_of
-from pathmlm.data.columns import Columns
-from pathmlm.data.prompts import text_of
 from pathmlm.data.readers.shards import fingerprint_of
-from pathmlm.data.roles import Input
-from pathmlm.data.rows import Corpus
-from pathmlm.data.stdin import piped_inputs
-from pathmlm.decoding.settings import Decoding
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.prompts import text_of
+from pathmlm.data.schema.roles import Input
+from pathmlm.data.schema.rows import Corpus
+from pathmlm.data.schema.stdin import piped_inputs
+from pathmlm.decoding.config import Decoding
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
 from pathmlm.inference.generator import Generator

@@ -4,7 +4,7 @@ import sys
 
 from lm_eval.__main__ import cli_evaluate
 
-import pathmlm.evaluation.backend  # noqa: F401 (it registers the model)
+import pathmlm.evaluation.harness.backend  # noqa: F401 (it registers the model)
 
 
 def main(arguments: list[str]) -> None:

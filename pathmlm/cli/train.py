@@ -1,9 +1,9 @@
 """pathmlm train"""
 
-from pathmlm.training.dry_run import dry_run
-from pathmlm.training.notices import silence_libraries
-from pathmlm.training.parsing import parse
-from pathmlm.training.prepare import prepare
+from pathmlm.training.config.parsing import parse
+from pathmlm.training.run.dry_run import dry_run
+from pathmlm.training.run.notices import silence_libraries
+from pathmlm.training.run.prepare import prepare
 
 
 def main(arguments: list[str]) -> None:

@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.data.sampler import Position, Step
-from pathmlm.data.shuffling import by_length, equal_parts
-from pathmlm.data.store import Example, Store
-from pathmlm.model.batch import Ids, PackedBatch
-from pathmlm.model.layout import Layout
-from pathmlm.model.packing import Sources, lengths_of, pad
-from pathmlm.model.transfer import from_arrays, map_tensors, to_device
+from pathmlm.data.cache.store import Example, Store
+from pathmlm.data.sampling.sampler import Position, Step
+from pathmlm.data.sampling.shuffling import by_length, equal_parts
+from pathmlm.model.packed.batch import Ids, PackedBatch
+from pathmlm.model.packed.packing import Sources, lengths_of, pad
+from pathmlm.model.runtime.transfer import from_arrays, map_tensors, to_device
 from pathmlm.randomness import rng_at, seed_at
 from pathmlm.sequences import batched
+from pathmlm.text.layout import Layout
 
 
 class Masked(NamedTuple):

@@ -8,16 +8,16 @@ import numpy as np
 import regex
 import torch
 
-from pathmlm.data.languages import UNSPACED
-from pathmlm.decoding.settings import Decoding
-from pathmlm.decoding.state import Start
-from pathmlm.decoding.trace import Candidate
+from pathmlm.decoding.config import Decoding
+from pathmlm.decoding.search.state import Start
+from pathmlm.decoding.search.trace import Candidate
 from pathmlm.errors import InputError
-from pathmlm.model.batch import Ids
-from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
-from pathmlm.model.packing import Sources, lengths_of, pad
-from pathmlm.model.transfer import download, to_device, upload
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.packed.packing import Sources, lengths_of, pad
+from pathmlm.model.runtime.transfer import download, to_device, upload
+from pathmlm.text.languages import UNSPACED
+from pathmlm.text.layout import Layout
 
 
 class GivenTokens:

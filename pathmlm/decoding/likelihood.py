@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.model.batch import Ids
-from pathmlm.model.memory import batch_limit, cost_of_one_more
 from pathmlm.model.network import Network, read_gold
-from pathmlm.model.packing import Sources, first_equal, lengths_of, pad
-from pathmlm.model.transfer import to_device, upload
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.packed.packing import Sources, first_equal, lengths_of, pad
+from pathmlm.model.runtime.memory import batch_limit, cost_of_one_more
+from pathmlm.model.runtime.transfer import to_device, upload
 
 
 class Maskings(NamedTuple):

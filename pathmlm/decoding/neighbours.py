@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.sampling import sample
-from pathmlm.decoding.settings import Decoding
 from pathmlm.objectives.crf import Field
 
 

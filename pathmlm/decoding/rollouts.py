@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.orders import Order, by_noise, spacing_penalty, uniforms
-from pathmlm.decoding.state import SearchState, Start
-from pathmlm.model.batch import Ids
+from pathmlm.decoding.search.orders import Order, by_noise, spacing_penalty, uniforms
+from pathmlm.decoding.search.state import SearchState, Start
+from pathmlm.model.packed.batch import Ids
 
 
 def noisy_start(blank: Ids, seed: int, steps: int, scale: float) -> Start:

@@ -6,7 +6,7 @@ from functools import cache
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 
-from pathmlm.data.languages import UNSPACED, unspaced_share
+from pathmlm.text.languages import UNSPACED, unspaced_share
 
 Similarity = Callable[[str, Sequence[str]], float]
 

@@ -14,10 +14,10 @@ from sacrebleu.metrics import BLEU, CHRF
 from torchmetrics.functional.text import rouge_score
 
 from pathmlm import plugins
-from pathmlm.data.languages import is_mostly_latin, suits_english_rules, words
 from pathmlm.decoding.similarity import usual_tokenizer
 from pathmlm.errors import InputError, RowCount, first_line, unknown
 from pathmlm.randomness import rng_at
+from pathmlm.text.languages import is_mostly_latin, suits_english_rules, words
 
 log = logging.getLogger(__name__)
 

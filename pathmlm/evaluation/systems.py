@@ -6,20 +6,20 @@ from itertools import chain
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from pathmlm.data.prompts import prompt_for
-from pathmlm.data.rows import Row
-from pathmlm.decoding.settings import Decoding
+from pathmlm.data.schema.prompts import prompt_for
+from pathmlm.data.schema.rows import Row
+from pathmlm.decoding.config import Decoding
 from pathmlm.evaluation.metrics import generation_metrics, row_scores, signatures
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.inference.journal import Journal
 from pathmlm.plugins import Metric
-from pathmlm.scoring.settings import Scoring
+from pathmlm.scoring.config import Scoring
 
 if TYPE_CHECKING:  # the harness takes seconds to import
     from lm_eval.models.huggingface import HFLM
 
-    from pathmlm.evaluation.tasks import Tasks
+    from pathmlm.evaluation.harness.tasks import Tasks
 
 Report = dict[str, Any]
 """JSON, as the harness gives it. What is ours stands under `pathmlm`."""
@@ -28,7 +28,7 @@ Report = dict[str, Any]
 def masked_on_tasks(
     executor: Executor, tasks: "Tasks", scoring: Scoring, decoding: Decoding, limit: int | None, journal: Journal
 ) -> Report:
-    from pathmlm.evaluation.harness import HarnessModel
+    from pathmlm.evaluation.harness.models import HarnessModel
 
     model = HarnessModel(executor, scoring, decoding, journal)
     report = tasks.evaluate(model, limit)
@@ -42,7 +42,7 @@ def masked_on_tasks(
 
 
 def baseline_on_tasks(backend: "HFLM", tasks: "Tasks", limit: int | None, journal: Journal) -> Report:
-    from pathmlm.evaluation.harness import BaselineModel
+    from pathmlm.evaluation.harness.models import BaselineModel
 
     model = BaselineModel(backend, journal)
     return tasks.evaluate(model, limit) | {"pathmlm": model.counts()}

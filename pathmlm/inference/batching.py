@@ -6,9 +6,9 @@ from functools import cache
 
 import torch
 
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import DecodingMethod, Job
-from pathmlm.decoding.settings import Decoding
-from pathmlm.model.memory import batch_limit
+from pathmlm.model.runtime.memory import batch_limit
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched_within
 

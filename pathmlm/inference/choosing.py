@@ -9,13 +9,13 @@ import torch
 
 from pathmlm.errors import InputError, RowCount, check_number
 from pathmlm.inference.devices import Executor
-from pathmlm.model.choices import Question, encode_questions, fitted, option_logp, pack_questions
-from pathmlm.model.layout import Layout
-from pathmlm.model.memory import batch_limit, inference_cost
 from pathmlm.model.network import Network
-from pathmlm.model.transfer import download, to_device
-from pathmlm.scoring.settings import Scoring
+from pathmlm.model.packed.questions import Question, encode_questions, fitted, option_logp, pack_questions
+from pathmlm.model.runtime.memory import batch_limit, inference_cost
+from pathmlm.model.runtime.transfer import download, to_device
+from pathmlm.scoring.config import Scoring
 from pathmlm.sequences import batched_within
+from pathmlm.text.layout import Layout
 
 log = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
-from pathmlm.data.prompts import Source, prompt_for
+from pathmlm.data.schema.prompts import Source, prompt_for
 from pathmlm.decoding.likelihood import GoldTexts
 from pathmlm.errors import InputError, RowCount, check_number
 from pathmlm.inference.devices import Executor
-from pathmlm.model.layout import Continuation, Layout
-from pathmlm.model.memory import batch_limit, inference_cost
 from pathmlm.model.network import Network
-from pathmlm.model.transfer import download
+from pathmlm.model.runtime.memory import batch_limit, inference_cost
+from pathmlm.model.runtime.transfer import download
+from pathmlm.scoring.config import EMPTY_CONTEXT, Scoring
 from pathmlm.scoring.registry import scorer_for
-from pathmlm.scoring.settings import EMPTY_CONTEXT, Scoring
 from pathmlm.sequences import batched_within
+from pathmlm.text.layout import Continuation, Layout
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from typing import TypeVar
 import torch
 
 from pathmlm.errors import InputError
-from pathmlm.model.memory import naming_the_cure
 from pathmlm.model.network import Network
+from pathmlm.model.runtime.memory import naming_the_cure
 from pathmlm.processes import exit_with_parent
 
 Batch = TypeVar("Batch")

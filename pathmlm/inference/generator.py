@@ -6,17 +6,17 @@ from functools import partial
 from itertools import chain, islice, tee
 from typing import NamedTuple
 
-from pathmlm.data.prompts import Prompt, Source, prompt_for, sources_from
-from pathmlm.decoding.judge import judge_for
+from pathmlm.data.schema.prompts import Prompt, Source, prompt_for, sources_from
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.registry import method_for
+from pathmlm.decoding.rerank.judge import judge_for
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
-from pathmlm.model.batch import Ids
 from pathmlm.model.network import Network
+from pathmlm.model.packed.batch import Ids
 from pathmlm.plugins import code_hash
 from pathmlm.sequences import batched
 

@@ -5,18 +5,18 @@ from functools import partial
 from itertools import chain, cycle, islice, product
 from math import prod
 
-from pathmlm.data.prompts import Source, prompt_for
+from pathmlm.data.schema.prompts import Source, prompt_for
+from pathmlm.decoding.config import MAX_CANDIDATES, Decoding
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Outcome, Parallel
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.settings import MAX_CANDIDATES, Decoding
-from pathmlm.decoding.trace import Candidate
+from pathmlm.decoding.search.trace import Candidate
 from pathmlm.errors import InputError, RowCount, refuse
 from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
 from pathmlm.model.autoregressive import require_masked
-from pathmlm.model.masked_text import MaskedText, gap_lengths, with_gaps_of
 from pathmlm.model.network import Network
+from pathmlm.text.masked_text import MaskedText, gap_lengths, with_gaps_of
 
 NOT_FOR_FILLING = ("length", "lengths", "truncate", "method", "starts_with", "ends_with", "include")
 

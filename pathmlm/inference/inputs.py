@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from pathmlm.data.columns import Cells, Columns, known_names
-from pathmlm.data.prompts import Source, text_of
 from pathmlm.data.readers.shards import read_records
-from pathmlm.data.roles import Input, input_of
-from pathmlm.data.rows import read_examples
+from pathmlm.data.schema.columns import Cells, Columns, known_names
+from pathmlm.data.schema.prompts import Source, text_of
+from pathmlm.data.schema.roles import Input, input_of
+from pathmlm.data.schema.rows import read_examples
 from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.generator import Examples, Generator
 

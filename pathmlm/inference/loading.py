@@ -11,9 +11,9 @@ from pathmlm.errors import InputError, first_line, unknown
 from pathmlm.inference.devices import Executor, process_pool
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
-from pathmlm.model.memory import naming_the_cure
 from pathmlm.model.network import Network
-from pathmlm.model.optimize import optimize
+from pathmlm.model.runtime.memory import naming_the_cure
+from pathmlm.model.runtime.optimize import optimize
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
 PRECISIONS = ("auto", *DTYPES)

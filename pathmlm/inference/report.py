@@ -2,8 +2,8 @@
 
 from itertools import repeat
 
-from pathmlm.data.prompts import Source, text_of
-from pathmlm.decoding.settings import Decoding
+from pathmlm.data.schema.prompts import Source, text_of
+from pathmlm.decoding.config import Decoding
 from pathmlm.inference.generator import Generator
 from pathmlm.views.frames import Drawing
 from pathmlm.views.page import Section

@@ -18,10 +18,10 @@ from transformers import (
 )
 
 from pathmlm.errors import InputError
-from pathmlm.model.batch import Ids
-from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network, read_gold, with_uniform
-from pathmlm.model.packing import Sources, first, lengths_of, pad
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.packed.packing import Sources, first, lengths_of, pad
+from pathmlm.text.layout import Layout
 
 
 def is_autoregressive(config: PreTrainedConfig) -> bool:

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from pathmlm.model import architectures, memory
-from pathmlm.model.attention import IMPLEMENTATION, PackedAttention
-from pathmlm.model.batch import AttentionGroup, Cache, Ids, PackedBatch
-from pathmlm.model.crf_head import CRFHead, Lattice
-from pathmlm.model.heads import LengthHead, LengthRegression, OrderHead, Predictions, Ranking
-from pathmlm.model.layout import Layout
-from pathmlm.model.packing import Sources
-from pathmlm.model.transfer import upload
+from pathmlm.model import architectures
+from pathmlm.model.heads.crf import CRFHead, Lattice
+from pathmlm.model.heads.length import LengthHead, LengthRegression, OrderHead, Predictions, Ranking
+from pathmlm.model.packed.attention import IMPLEMENTATION, PackedAttention
+from pathmlm.model.packed.batch import AttentionGroup, Cache, Ids, PackedBatch
+from pathmlm.model.packed.packing import Sources
+from pathmlm.model.runtime import memory
+from pathmlm.model.runtime.transfer import upload
+from pathmlm.text.layout import Layout
 
 CHUNKS_KEPT = 4
 """How many chunks of logits may wait for the backward pass. Further ones are computed again in it."""

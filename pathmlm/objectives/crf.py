@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pathmlm.data.collate import Tensors
-from pathmlm.model.crf_head import OPTIONS, Lattice
+from pathmlm.model.heads.crf import OPTIONS, Lattice
 from pathmlm.model.network import Network, Output, Reader, read_gold
 
 Reduce = Callable[[Tensor, int], Tensor]

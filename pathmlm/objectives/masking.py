@@ -7,8 +7,8 @@ import numpy as np
 
 from pathmlm import plugins
 from pathmlm.data.collate import Masked, Masking
-from pathmlm.model.batch import Ids
-from pathmlm.model.layout import Layout
+from pathmlm.model.packed.batch import Ids
+from pathmlm.text.layout import Layout
 
 SPANS = np.array([1, 2, 3])
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.model.batch import Ids
+from pathmlm.model.packed.batch import Ids
 
 
 def plackett_luce(logits: Tensor, picks: Tensor, count: Tensor, allowed: Tensor) -> Tensor:

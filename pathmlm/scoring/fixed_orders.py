@@ -9,10 +9,10 @@ import numpy as np
 from torch import Tensor
 
 from pathmlm.decoding.likelihood import GoldTexts, Maskings
-from pathmlm.model.layout import Continuation
-from pathmlm.model.packing import first
+from pathmlm.model.packed.packing import first
 from pathmlm.randomness import rng_at
-from pathmlm.scoring.settings import Scoring
+from pathmlm.scoring.config import Scoring
+from pathmlm.text.layout import Continuation
 
 
 def left_to_right(gold: GoldTexts, texts: Sequence[Continuation], settings: Scoring) -> tuple[Tensor, Tensor]:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from pathmlm.decoding.likelihood import GoldTexts
 from pathmlm.errors import InputError
-from pathmlm.model.layout import Continuation
 from pathmlm.plugins import Plugin
-from pathmlm.scoring.settings import Scoring
+from pathmlm.scoring.config import Scoring
+from pathmlm.text.layout import Continuation
 
 
 @dataclass

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from pathmlm import plugins
 from pathmlm.decoding.likelihood import GoldTexts
-from pathmlm.model.layout import Continuation
+from pathmlm.scoring.config import DEFAULT_SCORER, Scoring
 from pathmlm.scoring.fixed_orders import elbo, left_to_right, span
 from pathmlm.scoring.plugged_in import plugged_in
 from pathmlm.scoring.searched_orders import learned, path
-from pathmlm.scoring.settings import DEFAULT_SCORER, Scoring
+from pathmlm.text.layout import Continuation
 
 
 class Scorer(NamedTuple):

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.beam import hash_weights, keep_best
 from pathmlm.decoding.likelihood import GoldTexts
+from pathmlm.decoding.search.beam import hash_weights, keep_best
 from pathmlm.errors import InputError
-from pathmlm.model.heads import Predictions
-from pathmlm.model.layout import Continuation
-from pathmlm.model.packing import first
-from pathmlm.model.transfer import upload
-from pathmlm.scoring.settings import Scoring
+from pathmlm.model.heads.length import Predictions
+from pathmlm.model.packed.packing import first
+from pathmlm.model.runtime.transfer import upload
+from pathmlm.scoring.config import Scoring
+from pathmlm.text.layout import Continuation
 
 
 def path(gold: GoldTexts, texts: Sequence[Continuation], settings: Scoring) -> tuple[Tensor, Tensor]:

@@ -10,9 +10,9 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
+from pathmlm.data.cache.store import Store
 from pathmlm.data.collate import Collator, MicroBatch
-from pathmlm.data.sampler import Step
-from pathmlm.data.store import Store
+from pathmlm.data.sampling.sampler import Step
 from pathmlm.processes import STOP_SIGNALS, exit_with_parent
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 
 from pathmlm.errors import refuse
-from pathmlm.model.layout import Kind
 from pathmlm.model.network import Network
 from pathmlm.randomness import seed_at
-from pathmlm.training.config import TrainConfig
+from pathmlm.text.layout import Kind
+from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.splits import Corpora, Splits, open_corpora
 from pathmlm.training.stages.base import Stage
 from pathmlm.training.stages.registry import stage_for

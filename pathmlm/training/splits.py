@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
 
-from pathmlm.data.cache import cached
-from pathmlm.data.columns import known_names
-from pathmlm.data.question_tokens import QuestionTokenizing
-from pathmlm.data.questions import QuestionCorpus, holds_choices
+from pathmlm.data.cache.cached import cached
+from pathmlm.data.cache.question_tokens import QuestionTokenizing
+from pathmlm.data.cache.store import Store
+from pathmlm.data.cache.tokenizing import Tokenizing
 from pathmlm.data.readers.shards import fingerprint_of, shards_of
-from pathmlm.data.rows import Corpus, Row
-from pathmlm.data.sampler import Position, Streaming
-from pathmlm.data.store import Store
-from pathmlm.data.tokenizing import Tokenizing
+from pathmlm.data.sampling.sampler import Position, Streaming
+from pathmlm.data.schema.columns import known_names
+from pathmlm.data.schema.questions import QuestionCorpus, holds_choices
+from pathmlm.data.schema.rows import Corpus, Row
 from pathmlm.errors import InputError
-from pathmlm.model.layout import Kind, Layout
-from pathmlm.training.config import DataConfig, TrainConfig
+from pathmlm.text.layout import Kind, Layout
+from pathmlm.training.config.train import DataConfig, TrainConfig
 
 log = logging.getLogger(__name__)
 

@@ -14,19 +14,19 @@ from lightning import LightningDataModule
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 
 from pathmlm.data.collate import MicroBatch
-from pathmlm.data.in_memory import Rows
+from pathmlm.data.readers.in_memory import Rows
 from pathmlm.errors import InputError, refuse
 from pathmlm.model.io.checkpoint import checkpoint_at, describe, network_of
 from pathmlm.model.network import Network
 from pathmlm.training.callbacks.evaluation import Evaluation, load_tasks
-from pathmlm.training.config import TrainConfig, flatten
+from pathmlm.training.config.parsing import Config, parse_config
+from pathmlm.training.config.train import TrainConfig, flatten
 from pathmlm.training.datamodule import micro_batches
-from pathmlm.training.defaults import data_workers
-from pathmlm.training.learning_rate import plan_learning_rate
 from pathmlm.training.metrics import MetricSums
+from pathmlm.training.module import StageModule
 from pathmlm.training.opening import open_stage
-from pathmlm.training.parsing import Config, parse_config
-from pathmlm.training.stages.module import StageModule
+from pathmlm.training.optimizer import plan_learning_rate
+from pathmlm.training.run.machine import data_workers
 from pathmlm.training.stages.path import PathStage
 from pathmlm.training.stages.path_module import PathStageModule
 from pathmlm.training.starting_model import masked_lm

@@ -4,17 +4,17 @@ import logging
 
 import torch
 
-from pathmlm.data.store import Store
+from pathmlm.data.cache.store import Store
 from pathmlm.errors import InputError
 from pathmlm.model import architectures, lora
 from pathmlm.model.autoregressive import AutoregressiveNetwork, require_masked
-from pathmlm.model.heads import LengthHead, LengthRegression, OrderHead
+from pathmlm.model.heads.length import LengthHead, LengthRegression, OrderHead
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
-from pathmlm.model.layout import Attention, Kind
 from pathmlm.model.network import Network
 from pathmlm.objectives.losses import smoothed_lengths
-from pathmlm.training.config import ModelConfig, TrainConfig
+from pathmlm.text.layout import Attention, Kind
+from pathmlm.training.config.train import ModelConfig, TrainConfig
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from importlib import import_module
 
 import pytest
 
-from pathmlm.data.columns import Columns
-from pathmlm.data.rows import read_references
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.rows import read_references
 from tests.tiny import ROOT
 
 XML = """<benchmark><entries><entry><originaltripleset><otriple>x | y | z</otriple></originaltripleset>

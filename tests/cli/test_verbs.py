@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 import pathmlm
-from pathmlm.training.parsing import parse
-from pathmlm.training.trainer import trainer_problems
+from pathmlm.training.config.parsing import parse
+from pathmlm.training.run.trainer import trainer_problems
 from tests.tiny import ROOT, ROWS, SOURCES, write_rows
 
 
@@ -112,14 +112,8 @@ def test_every_config_opens_with_its_command_and_is_valid(file):
     assert [*config.problems(), *trainer_problems(options, config.data)] == []
 
 
-@pytest.mark.parametrize("stage", ["", "-path"])
-def test_question_generation_has_the_recipe_of_e2e(stage):
-    e2e, questions = ((ROOT / f"configs/{task}{stage}.yaml").read_text() for task in ("e2e", "squad-qg"))
-    assert yaml.safe_load(questions.replace("runs/squad-qg", "runs/e2e")) == yaml.safe_load(e2e)
-
-
 def test_train_py_is_the_train_verb_and_later_settings_win():
-    flags = "--config", "configs/demo.yaml", "--config", "configs/launch/ddp.yaml", "--trainer.max_steps", "7"
+    flags = "--config", "configs/demo/demo.yaml", "--config", "configs/launch/ddp.yaml", "--trainer.max_steps", "7"
     printed = subprocess.check_output([sys.executable, "train.py", *flags, "--print_config"], cwd=ROOT)
     config = yaml.safe_load(printed)
     assert (config["run_dir"], config["trainer"]["strategy"], config["trainer"]["max_steps"]) == ("runs/demo", "ddp", 7)

@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 import pathmlm
-from pathmlm.decoding.settings import Decoding
+from pathmlm.decoding.config import Decoding
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.infilling import fill
 from tests.tiny import SOURCES, Plain, as_pair_model, assert_same_results, with_crf_head, write_rows

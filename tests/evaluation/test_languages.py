@@ -5,8 +5,8 @@ import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 
 from pathmlm import InputError
+from pathmlm.evaluation.harness.questions import task_definition
 from pathmlm.evaluation.metrics import GENERATION_METRICS, generation_metrics, rouge_scores, signatures
-from pathmlm.evaluation.questions import task_definition
 from pathmlm.evaluation.report import signature_lines
 from pathmlm.training.stages.rewards import REWARDS
 

@@ -2,12 +2,12 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from pathmlm.model import memory
 from pathmlm.model.architectures import checkpoint_activations, layers
-from pathmlm.model.fused import fuse_layers
 from pathmlm.model.io.folder import load_network
 from pathmlm.model.network import read_gold
-from pathmlm.model.packing import first, first_equal, lengths_of, pad
+from pathmlm.model.packed.packing import first, first_equal, lengths_of, pad
+from pathmlm.model.runtime import memory
+from pathmlm.model.runtime.fused import fuse_layers
 from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, Plain, as_pair_model
 
 TARGETS = ["It will be rainy in Oslo on Monday, at 12 degrees.", "Expect sun.", "Rome will see sun", "wind"]

@@ -1,6 +1,6 @@
 import pytest
 
-from pathmlm.training.stages.module import StageModule
+from pathmlm.training.module import StageModule
 from tests.training.runs import Runs
 
 

@@ -16,8 +16,8 @@ import torch
 from lightning import Callback
 
 from pathmlm.cli import main
+from pathmlm.training.module import StageModule
 from pathmlm.training.stages import distillation
-from pathmlm.training.stages.module import StageModule
 from tests.tiny import ROOT
 
 CONTEXT = multiprocessing.get_context("forkserver")

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pathmlm.data.mixing import turns
-from pathmlm.training.parsing import parse
-from pathmlm.training.prepare import prepare
+from pathmlm.data.sampling.mixing import turns
+from pathmlm.training.config.parsing import parse
+from pathmlm.training.run.prepare import prepare
 from tests.tiny import ROWS, write_rows
 
 STREAMED = "--data.streaming", "true", "--data.shuffle_window", 2

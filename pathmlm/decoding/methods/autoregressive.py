@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessor, LogitsProcessorList
 
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.sampling import sample
-from pathmlm.decoding.settings import Decoding
 from pathmlm.model.autoregressive import AutoregressiveNetwork
-from pathmlm.model.memory import Cost, check_fit, inference_cost
 from pathmlm.model.network import Network
-from pathmlm.model.packing import first, lengths_of, pad
-from pathmlm.model.transfer import download, upload
+from pathmlm.model.packed.packing import first, lengths_of, pad
+from pathmlm.model.runtime.memory import Cost, check_fit, inference_cost
+from pathmlm.model.runtime.transfer import download, upload
 from pathmlm.randomness import rng_at
 
 log = logging.getLogger(__name__)

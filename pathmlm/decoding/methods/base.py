@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import torch
 
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.settings import Decoding
-from pathmlm.model.batch import Ids
-from pathmlm.model.memory import Cost, check_fit, inference_cost
 from pathmlm.model.network import Network
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.runtime.memory import Cost, check_fit, inference_cost
 
 
 class Job(NamedTuple):

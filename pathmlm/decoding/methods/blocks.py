@@ -9,9 +9,9 @@ from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.hypothesis import Hypothesis
 from pathmlm.decoding.methods.parallel import Outcome, Parallel
 from pathmlm.decoding.results import Generation
-from pathmlm.model.memory import Cost
-from pathmlm.model.stops import Stops
+from pathmlm.model.runtime.memory import Cost
 from pathmlm.randomness import seed_at
+from pathmlm.text.stops import Stops
 from pathmlm.views.frames import Frame, PathFrames
 
 

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.likelihood import GoldTexts, Maskings
 from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.sampling import sample, without_special
-from pathmlm.decoding.settings import Decoding
-from pathmlm.model.batch import Ids
 from pathmlm.model.network import Network
-from pathmlm.model.packing import pad
-from pathmlm.model.transfer import download, to_device, upload
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.packed.packing import pad
+from pathmlm.model.runtime.transfer import download, to_device, upload
 from pathmlm.randomness import rng_at
 
 LENGTH, TOP_K = 40, 100  # as published; the second applies after the burn-in

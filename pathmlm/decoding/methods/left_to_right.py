@@ -12,11 +12,11 @@ from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.methods.hypothesis import Hypothesis
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.sampling import sample, without_special
-from pathmlm.model.batch import Ids
-from pathmlm.model.packing import Sources, pad
-from pathmlm.model.stops import Stops
-from pathmlm.model.transfer import download, to_device, upload
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.packed.packing import Sources, pad
+from pathmlm.model.runtime.transfer import download, to_device, upload
 from pathmlm.randomness import rng_at
+from pathmlm.text.stops import Stops
 from pathmlm.views.frames import Frame, PathFrames
 
 

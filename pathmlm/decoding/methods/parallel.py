@@ -7,25 +7,25 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pathmlm.decoding.choice import choice_named
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.constraints import ExcludedWords, GivenTokens
-from pathmlm.decoding.engine import Engine
-from pathmlm.decoding.judge import judge_for, judged
 from pathmlm.decoding.methods.base import DecodingMethod, Job
+from pathmlm.decoding.rerank.choice import choice_named
+from pathmlm.decoding.rerank.judge import judge_for, judged
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.settings import Decoding
-from pathmlm.decoding.state import Start
-from pathmlm.decoding.trace import Candidate, Paths
+from pathmlm.decoding.search.engine import Engine
+from pathmlm.decoding.search.state import Start
+from pathmlm.decoding.search.trace import Candidate, Paths
 from pathmlm.errors import InputError
-from pathmlm.model.batch import Ids
-from pathmlm.model.heads import LengthHead
-from pathmlm.model.layout import Layout
-from pathmlm.model.memory import Cost, batch_limit, check_fit
+from pathmlm.model.heads.length import LengthHead
 from pathmlm.model.network import Network
-from pathmlm.model.packing import Sources
-from pathmlm.model.transfer import download, upload
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.packed.packing import Sources
+from pathmlm.model.runtime.memory import Cost, batch_limit, check_fit
+from pathmlm.model.runtime.transfer import download, upload
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched_within
+from pathmlm.text.layout import Layout
 from pathmlm.views.frames import PathFrames
 
 SHORTEST = 2  # one token and the closing one

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.autoregressive import Autoregressive
 from pathmlm.decoding.methods.base import DecodingMethod
 from pathmlm.decoding.methods.blocks import Blocks
 from pathmlm.decoding.methods.gibbs import Gibbs
 from pathmlm.decoding.methods.left_to_right import LeftToRight
 from pathmlm.decoding.methods.parallel import Parallel
-from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError, refuse
 from pathmlm.model.autoregressive import AutoregressiveNetwork
 from pathmlm.model.network import Network

@@ -9,12 +9,12 @@ from statistics import fmean
 
 import torch
 
-from pathmlm.data.columns import Columns
-from pathmlm.data.prompts import text_of
 from pathmlm.data.readers.lines import open_lines
 from pathmlm.data.readers.shards import read_records
-from pathmlm.data.rows import Corpus, Row
-from pathmlm.decoding.settings import DEFAULT_STEPS, USED_BY, Decoding
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.prompts import text_of
+from pathmlm.data.schema.rows import Corpus, Row
+from pathmlm.decoding.config import DEFAULT_STEPS, USED_BY, Decoding
 from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator

@@ -27,8 +27,8 @@ from pathmlm.errors import InputError, check_version, first_line, refuse, unknow
 from pathmlm.files import atomic, writing
 from pathmlm.model import architectures
 from pathmlm.model.autoregressive import AutoregressiveLayout, AutoregressiveNetwork, is_autoregressive
-from pathmlm.model.layout import LAYOUT_VERSION, Attention, Kind, Layout
 from pathmlm.model.network import Network
+from pathmlm.text.layout import LAYOUT_VERSION, Attention, Kind, Layout
 
 FORMAT_VERSION = LAYOUT_VERSION
 """The newest. A folder is written in the version of its model's layout."""

@@ -13,13 +13,13 @@ from lightning import Callback, Trainer
 from pathmlm.data.collate import MicroBatch
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import Checkpoint, write_checkpoint
-from pathmlm.training.best import Worths, best_checkpoints, ranked, write_among_best
 from pathmlm.training.callbacks.divergence import Divergence
-from pathmlm.training.config import CheckpointConfig
+from pathmlm.training.checkpoints.best import Worths, best_checkpoints, ranked, write_among_best
+from pathmlm.training.checkpoints.folder import RunFolder
+from pathmlm.training.config.train import CheckpointConfig
 from pathmlm.training.distributed.signals import Hosts, StopSignals
 from pathmlm.training.distributed.timeouts import set_timeout
-from pathmlm.training.folder import RunFolder
-from pathmlm.training.stages.module import StageModule
+from pathmlm.training.module import StageModule
 
 log = logging.getLogger(__name__)
 

@@ -8,29 +8,29 @@ from typing import TYPE_CHECKING
 import torch
 from lightning import Callback, Trainer
 
-from pathmlm.data.store import Store
+from pathmlm.data.cache.store import Store
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
-from pathmlm.decoding.settings import Decoding
 from pathmlm.errors import InputError
 from pathmlm.evaluation.metrics import generation_metrics, own_metrics
 from pathmlm.inference.devices import Batch, Executor, Result
 from pathmlm.inference.generator import Generator
-from pathmlm.model.layout import Kind
 from pathmlm.model.network import Network
-from pathmlm.scoring.settings import Scoring
-from pathmlm.training.config import EvaluationConfig
+from pathmlm.scoring.config import Scoring
+from pathmlm.text.layout import Kind
+from pathmlm.training.config.train import EvaluationConfig
 from pathmlm.training.distributed.strategies import autocast
+from pathmlm.training.module import StageModule
 from pathmlm.training.stages.base import Stage
-from pathmlm.training.stages.module import StageModule
 
 if TYPE_CHECKING:  # the harness takes seconds to import
-    from pathmlm.evaluation.tasks import Tasks
+    from pathmlm.evaluation.harness.tasks import Tasks
 
 
 def load_tasks(config: EvaluationConfig) -> "Tasks | None":
     if not config.tasks:
         return None
-    from pathmlm.evaluation.tasks import Tasks
+    from pathmlm.evaluation.harness.tasks import Tasks
 
     return Tasks(config.tasks, Path(config.data_dir) if config.data_dir else None, None)
 
@@ -72,7 +72,7 @@ class Evaluation(Callback):
             module.metrics.add(name, value, 1)
 
     def _task_metrics(self, tasks: "Tasks", executor: Executor) -> dict[str, float]:
-        from pathmlm.evaluation.harness import HarnessModel
+        from pathmlm.evaluation.harness.models import HarnessModel
         from pathmlm.evaluation.report import task_values
 
         report = tasks.evaluate(HarnessModel(executor, Scoring(scorer=self.config.scorer)), self.config.limit)

@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from pathmlm.data.collate import MicroBatch
 from pathmlm.training.callbacks.divergence import Divergence, check_validation
+from pathmlm.training.callbacks.loggers import ResumedTensorBoard
 from pathmlm.training.callbacks.throughput import Throughput
-from pathmlm.training.loggers import ResumedTensorBoard
-from pathmlm.training.stages.module import StageModule
+from pathmlm.training.module import StageModule
 
 
 class Reporting(Callback):

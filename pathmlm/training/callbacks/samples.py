@@ -9,14 +9,14 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from tqdm import tqdm
 
-from pathmlm.data.store import Store
+from pathmlm.data.cache.store import Store
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
-from pathmlm.decoding.settings import Decoding
 from pathmlm.inference.generator import Generator
-from pathmlm.model.layout import Layout
+from pathmlm.text.layout import Layout
 from pathmlm.training.callbacks.evaluation import Ranks
 from pathmlm.training.distributed.strategies import autocast
-from pathmlm.training.stages.module import StageModule
+from pathmlm.training.module import StageModule
 
 DEFAULT_SAMPLES = 3
 TEXT_TOKENS = 24

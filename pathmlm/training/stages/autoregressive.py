@@ -7,18 +7,18 @@ from typing import cast
 import numpy as np
 from torch import Tensor
 
+from pathmlm.data.cache.store import Store
 from pathmlm.data.collate import Collator, Masked, MicroBatch, Part
-from pathmlm.data.store import Store
 from pathmlm.errors import InputError
 from pathmlm.model.autoregressive import AutoregressiveLayout, AutoregressiveNetwork, Sequences, pack_sequences
-from pathmlm.model.batch import Ids
 from pathmlm.model.io.checkpoint import load_any
-from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
-from pathmlm.training.config import ObjectiveConfig, TrainConfig
+from pathmlm.model.packed.batch import Ids
+from pathmlm.text.layout import Kind, Layout
+from pathmlm.training.config.train import ObjectiveConfig, TrainConfig
+from pathmlm.training.module import StageModule
 from pathmlm.training.splits import Corpora
 from pathmlm.training.stages.base import Stage
-from pathmlm.training.stages.module import StageModule
 
 
 class AutoregressiveStage(Stage):

@@ -6,17 +6,17 @@ from dataclasses import asdict
 import torch
 from lightning import Trainer
 
+from pathmlm.data.cache.store import Store
 from pathmlm.data.collate import Collator, Masking
-from pathmlm.data.sampler import Position, Step, from_parts, from_store, from_streams, steps_of
-from pathmlm.data.store import Store
+from pathmlm.data.sampling.sampler import Position, Step, from_parts, from_store, from_streams, steps_of
 from pathmlm.errors import refuse, unknown
 from pathmlm.evaluation.metrics import GENERATION_METRICS, own_metrics
-from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
 from pathmlm.objectives.masking import masking_for
-from pathmlm.training.config import CheckpointConfig, TrainConfig, flatten
+from pathmlm.text.layout import Kind, Layout
+from pathmlm.training.config.train import CheckpointConfig, TrainConfig, flatten
+from pathmlm.training.module import StageModule
 from pathmlm.training.splits import Corpora, Splits, tokenize
-from pathmlm.training.stages.module import StageModule
 from pathmlm.training.starting_model import masked_lm, set_heads
 
 OPTIONAL_HEADS = ("length_regression", "crf")

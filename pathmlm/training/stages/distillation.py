@@ -11,19 +11,19 @@ from typing import NamedTuple
 from lightning import Trainer
 from tqdm import tqdm
 
-from pathmlm.data.store import Example, Store
+from pathmlm.data.cache.store import Example, Store
 from pathmlm.decoding.methods.autoregressive import Autoregressive
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
-from pathmlm.model.batch import Ids
-from pathmlm.model.layout import Layout
-from pathmlm.model.memory import batch_limit, naming_the_cure
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.runtime.memory import batch_limit, naming_the_cure
 from pathmlm.plugins import Reward
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched, batched_within
+from pathmlm.text.layout import Layout
+from pathmlm.training.config.path import TeacherConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.distributed.timeouts import wait_for_all_ranks
-from pathmlm.training.path_config import TeacherConfig
 from pathmlm.training.stages.teacher import Teacher
 
 log = logging.getLogger(__name__)

@@ -14,17 +14,17 @@ import torch
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from pathmlm.decoding.engine import Engine
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.parallel import Parallel
-from pathmlm.decoding.settings import Decoding
-from pathmlm.decoding.state import Start
-from pathmlm.decoding.trace import Candidate
+from pathmlm.decoding.search.engine import Engine
+from pathmlm.decoding.search.state import Start
+from pathmlm.decoding.search.trace import Candidate
 from pathmlm.files import atomic
-from pathmlm.model.batch import Ids
 from pathmlm.model.network import Network
-from pathmlm.model.transfer import download
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.runtime.transfer import download
 from pathmlm.randomness import rng_at, seed_at
-from pathmlm.training.path_config import OrderConfig
+from pathmlm.training.config.path import OrderConfig
 
 FORMAT_VERSION = 1
 DRAWS = 8

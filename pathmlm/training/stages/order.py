@@ -7,16 +7,16 @@ from functools import cached_property
 import torch
 from lightning import Trainer
 
+from pathmlm.data.cache.store import Example, Store
 from pathmlm.data.collate import Collator, Masked, MaskedExample, Part
-from pathmlm.data.store import Example, Store
 from pathmlm.errors import InputError
 from pathmlm.model.autoregressive import require_masked
-from pathmlm.model.heads import OrderHead
+from pathmlm.model.heads.length import OrderHead
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
-from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
-from pathmlm.training.config import ModelConfig, ObjectiveConfig
+from pathmlm.text.layout import Kind, Layout
+from pathmlm.training.config.train import ModelConfig, ObjectiveConfig
 from pathmlm.training.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.autoregressive import every_token
 from pathmlm.training.stages.base import Stage

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from pathmlm.data.collate import MicroBatch
-from pathmlm.decoding.orders import spacing_penalty
-from pathmlm.model.batch import Ids
-from pathmlm.model.heads import Predictions, Ranking
+from pathmlm.decoding.search.orders import spacing_penalty
+from pathmlm.model.heads.length import Predictions, Ranking
 from pathmlm.model.io.folder import weights_fingerprint
 from pathmlm.model.network import Network
-from pathmlm.model.transfer import upload
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.runtime.transfer import upload
 from pathmlm.objectives.ordering import calibration_loss, support
 from pathmlm.objectives.preference import group_preference_loss
-from pathmlm.training.config import TrainConfig
+from pathmlm.training.config.train import TrainConfig
+from pathmlm.training.module import StageModule
 from pathmlm.training.stages.groups import GroupCache, Groups
-from pathmlm.training.stages.module import StageModule
 from pathmlm.training.stages.rewards import find_reward
 
 REMEMBERED = 2**20

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.orders import spacing_penalty
-from pathmlm.decoding.trace import Candidate, Trace
-from pathmlm.model.heads import Predictions, Ranking
+from pathmlm.decoding.search.orders import spacing_penalty
+from pathmlm.decoding.search.trace import Candidate, Trace
+from pathmlm.model.heads.length import Predictions, Ranking
 from pathmlm.model.network import Network, read_gold
-from pathmlm.model.packing import lengths_of, pad
-from pathmlm.model.transfer import to_device, upload
+from pathmlm.model.packed.packing import lengths_of, pad
+from pathmlm.model.runtime.transfer import to_device, upload
 from pathmlm.objectives.ordering import plackett_luce, support
 from pathmlm.training.stages.rollouts import Rollout
 

@@ -7,15 +7,15 @@ from functools import cached_property
 import torch
 from lightning import Trainer
 
-from pathmlm.data.store import Store
+from pathmlm.data.cache.store import Store
 from pathmlm.errors import InputError
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
-from pathmlm.model.layout import Kind, Layout
 from pathmlm.model.network import Network
+from pathmlm.text.layout import Kind, Layout
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.base import OPTIONAL_HEADS, Stage

@@ -5,15 +5,15 @@ import torch
 from torch import Tensor
 
 from pathmlm.data.collate import MicroBatch
-from pathmlm.decoding.trace import Trace
-from pathmlm.model.heads import Ranking
+from pathmlm.decoding.search.trace import Trace
+from pathmlm.model.heads.length import Ranking
 from pathmlm.model.network import Network
-from pathmlm.model.transfer import upload
+from pathmlm.model.runtime.transfer import upload
 from pathmlm.objectives.ordering import calibration_loss
 from pathmlm.objectives.preference import preference_loss
-from pathmlm.training.config import TrainConfig
+from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.metrics import MetricSums
-from pathmlm.training.stages.module import StageModule, without_dropout
+from pathmlm.training.module import StageModule, without_dropout
 from pathmlm.training.stages.pairs import Decisions, Pair, pairs_of, token_likelihood
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.rollouts import PathBatch, filler_rollout, roll_out

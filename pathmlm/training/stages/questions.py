@@ -7,16 +7,16 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor
 
+from pathmlm.data.cache.store import Example, Store
 from pathmlm.data.collate import Collator, Masked, MicroBatch, Part
-from pathmlm.data.store import Example, Store
 from pathmlm.model import architectures
-from pathmlm.model.batch import Ids
-from pathmlm.model.choices import ChoiceBatch, Question, option_logp, pack_questions
-from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
-from pathmlm.training.config import ObjectiveConfig
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.packed.questions import ChoiceBatch, Question, option_logp, pack_questions
+from pathmlm.text.layout import Layout
+from pathmlm.training.config.train import ObjectiveConfig
+from pathmlm.training.module import StageModule
 from pathmlm.training.stages.base import Stage
-from pathmlm.training.stages.module import StageModule
 
 
 class QuestionStage(Stage):

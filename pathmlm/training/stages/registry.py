@@ -1,7 +1,7 @@
 """The stages, by the name that a config gives, and by its data."""
 
 from pathmlm.errors import InputError
-from pathmlm.training.config import TrainConfig
+from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.splits import Corpora
 from pathmlm.training.stages.autoregressive import AutoregressiveStage
 from pathmlm.training.stages.base import Stage

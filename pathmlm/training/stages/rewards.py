@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from inspect import signature
 
 from pathmlm import plugins
-from pathmlm.data.languages import spaced
 from pathmlm.decoding.similarity import Similarity, bleu, chrf, usual_tokenizer
 from pathmlm.evaluation.metrics import rouge_scores
+from pathmlm.text.languages import spaced
 
 
 def exact_match(text: str, references: Sequence[str]) -> float:

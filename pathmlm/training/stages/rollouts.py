@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pathmlm.data.cache.store import Example
 from pathmlm.data.collate import Collator, Masked, MaskedExample, MicroBatch, Part
-from pathmlm.data.store import Example
-from pathmlm.decoding.engine import Engine
+from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.rollouts import ROLLOUT_ORDERS, noisy_start, two_step_starts
-from pathmlm.decoding.settings import Decoding
-from pathmlm.decoding.state import Start
-from pathmlm.decoding.trace import Trace
-from pathmlm.model.batch import Ids
-from pathmlm.model.layout import Layout
+from pathmlm.decoding.search.engine import Engine
+from pathmlm.decoding.search.state import Start
+from pathmlm.decoding.search.trace import Trace
 from pathmlm.model.network import Network
+from pathmlm.model.packed.batch import Ids
 from pathmlm.randomness import seed_at
-from pathmlm.training.path_config import PathConfig
+from pathmlm.text.layout import Layout
+from pathmlm.training.config.path import PathConfig
 
 
 class Rollout(NamedTuple):

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import torch
 
-from pathmlm.data.store import Store
+from pathmlm.data.cache.store import Store
 from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.methods.registry import method_for
@@ -14,13 +14,13 @@ from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.model.autoregressive import AutoregressiveNetwork
-from pathmlm.model.batch import Ids
 from pathmlm.model.io.folder import fingerprint
-from pathmlm.model.layout import Layout
 from pathmlm.model.network import Network
-from pathmlm.model.optimize import optimize
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.runtime.optimize import optimize
 from pathmlm.plugins import code_hash
-from pathmlm.training.path_config import TeacherConfig
+from pathmlm.text.layout import Layout
+from pathmlm.training.config.path import TeacherConfig
 
 
 def teaching_method(network: Network, config: TeacherConfig) -> DecodingMethod:

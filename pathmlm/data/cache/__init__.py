@@ -1,0 +1,1 @@
+"""Rows as token ids, in a store that is built once."""

@@ -1,0 +1,1 @@
+"""The order in which training draws its examples."""

@@ -1,0 +1,1 @@
+"""What a record's columns mean: pairs, plain text, conversations or questions."""

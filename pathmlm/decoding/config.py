@@ -1,0 +1,194 @@
+"""The settings of generating. The field docstrings are the help text."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import TypeVar
+
+from pathmlm import plugins
+from pathmlm.decoding.rerank.choice import CHOICES
+from pathmlm.decoding.search.orders import ORDERS
+from pathmlm.decoding.search.proposals import PROPOSALS
+from pathmlm.errors import at_least, refuse, unknown
+
+DEFAULT_STEPS = 8
+Settings = TypeVar("Settings")
+
+SEARCH = ("steps", "paths", "order", "proposals", "threshold", "choice", "samples")
+CONSTRAINTS = ("starts_with", "ends_with", "include", "exclude")
+USED_BY = {
+    "parallel": (*SEARCH, "length", "lengths", "crf", "judge", "n_best", *CONSTRAINTS),
+    "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
+    "left_to_right": ("beams", "max_tokens", "stop", "skip_blank", "trailing_masks"),
+    "gibbs": ("length", "sites", "iterations", "metropolis"),
+    "autoregressive": ("beams",),
+}
+"""The methods, each with the settings that not all of them use."""
+LISTS = ("stop", "include", "exclude")
+SITES = ("random_site", "sequential", "parallel")
+
+LIMITS = dict.fromkeys(("paths", "lengths", "samples", "n_best", "beams", "orders", "trailing_masks"), 1024)
+LIMITS |= dict.fromkeys(("steps", "length", "max_tokens", "block", "batch_size", "draws", "iterations"), 100_000)
+MAX_CANDIDATES = 4096
+MAX_PHRASES = 8
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to decode."""
+
+    steps: int | None = None
+    """Decoding steps, at most one per token. Default: 8, or no limit with `threshold`."""
+    paths: int = 1
+    """Paths kept for each length. One path is Mask-Predict."""
+    lengths: int = 1
+    """How many of the most probable lengths to decode."""
+    length: int | None = None
+    """Decode exactly this many tokens; a pair model's closing token is one of them."""
+    order: str | None = None
+    """What to keep first: confidence, spaced, margin, entropy, left_to_right, random, learned, or your own
+    module.function. Default: learned if the model has an order head, else confidence."""
+    proposals: str = "swap"
+    """How a path branches: `swap`, `exact` for the true best re-mask sets, or `windows` for whole stretches."""
+    threshold: float | None = None
+    """Adaptive steps: keep every token above this probability, and at least one per step."""
+    choice: str = "stored"
+    """How the final text is picked among the candidates: stored, rescore, consensus or module.function."""
+    samples: int = 1
+    """Candidates to sample independently for each length."""
+    temperature: float | None = None
+    """Sample at this temperature. Default: 1 with `top_k`, `top_p` or `samples`, else 0, the most probable token."""
+    top_k: int | None = None
+    """Sample among this many most probable tokens."""
+    top_p: float | None = None
+    """Sample among the most probable tokens that make up this much probability."""
+    seed: int = 0
+    """Decides samples and the random order."""
+    batch_size: int | None = None
+    """The most inputs to decode together. Default: as many as fill the device, counted in tokens."""
+    truncate: bool = False
+    """Cut a source that is too long, instead of refusing it."""
+    method: str | None = None
+    """parallel, blocks, left_to_right or gibbs. Default: parallel with a `length` or after training on pairs, blocks
+    after `prefix_suffix` training, and else left_to_right. An autoregressive model has only `autoregressive`."""
+    max_tokens: int = 48
+    """`blocks`, `left_to_right`: the most tokens to write."""
+    stop: tuple[str, ...] = ()
+    """`blocks`, `left_to_right`: end the text before any of these strings."""
+    block: int = 16
+    """`blocks`: the tokens in one block."""
+    beams: int = 1
+    """`left_to_right`, `autoregressive`: the width of the beam."""
+    trailing_masks: int = 2
+    """`left_to_right`, and scoring: masks before the closing token, so that the text need not look like an ending."""
+    sites: str = "random_site"
+    """`gibbs`: what an iteration resamples: random_site, sequential, or parallel for all tokens."""
+    iterations: int = 500
+    """`gibbs`: the first half draw on the full distribution, and the rest on `top_k`, by default 100."""
+    metropolis: bool = False
+    """`gibbs`: accept or reject each change by Metropolis-Hastings, at one more pass per token and iteration."""
+    skip_blank: bool = False
+    """`blocks`, `left_to_right`: ignore stop strings, such as a newline, in the blank space before the first word."""
+    crf: bool = True
+    """Choose neighbouring tokens together, among the 16 likeliest at each position, if the model has a CRF head."""
+    judge: str | None = None
+    """A model of `stage: autoregressive`, which picks the final text among the candidates in one pass of each."""
+    n_best: int = 1
+    """Give up to this many different texts; all but the best are its `alternatives`. Without several paths, lengths or
+    samples, it also sets `paths`."""
+    starts_with: str = ""
+    """The text must begin with this."""
+    ends_with: str = ""
+    """The text must end with this."""
+    include: tuple[str, ...] = ()
+    """Phrases that the text must hold. Placing them takes one more pass."""
+    exclude: tuple[str, ...] = ()
+    """Words or phrases that the text must not hold, in any case."""
+
+    def __post_init__(self) -> None:
+        for name in LISTS:
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+        if isinstance(self.n_best, int) and self.paths == self.lengths == self.samples == 1 and not self.threshold:
+            object.__setattr__(self, "paths", max(1, self.n_best))
+        refuse(self._problems())
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.sampling_temperature) or self.order == "random" or self.method == "gibbs"
+
+    def idle_under(self, method: str) -> Iterator[str]:
+        """A message for each setting that was changed but that this method does not use."""
+        for name in dict.fromkeys(name for names in USED_BY.values() for name in names):
+            is_implied = name == "paths" and self.paths == self.n_best
+            if name not in USED_BY[method] and getattr(self, name) != getattr(Decoding, name) and not is_implied:
+                other = ", or set length (--length N)" if name in USED_BY["parallel"] else ", or set method"
+                yield f"{name} does not apply to method `{method}`. Leave it out{other * (method != 'autoregressive')}."
+
+    @property
+    def sampling_temperature(self) -> float:
+        if self.temperature is not None:
+            return self.temperature
+        return float(self.top_k is not None or self.top_p is not None or self.samples > 1)
+
+    def _problems(self) -> Iterator[str]:
+        counts: tuple[str, ...] = ("steps", "paths", "lengths", "length", "samples", "top_k", "batch_size")
+        counts += "max_tokens", "block", "beams", "iterations", "n_best"
+        if wrong := [name for name in counts if not isinstance(getattr(self, name), int | None)]:
+            yield f"{', '.join(wrong)}: give a whole number."
+            return
+        yield from at_least(1, self, *counts)
+        yield from at_least(0, self, "temperature", "trailing_masks")
+        yield from within_limits(self)
+        for name in ("top_p", "threshold"):
+            if (value := getattr(self, name)) is not None and not 0 < value <= 1:
+                yield f"{name} must lie above 0 and at most at 1, not {value}."
+        yield from plugins.problems("order", self.order, ORDERS) + plugins.problems("choice", self.choice, CHOICES)
+        tables: dict[str, Collection[str]] = {"proposals": PROPOSALS, "method": USED_BY, "sites": SITES}
+        for name, table in tables.items():
+            if (value := getattr(self, name)) is not None and value not in table:
+                yield unknown(name, value, table)
+        if self.proposals == "exact" and self.order in ORDERS and not ORDERS[self.order].additive:
+            yield f"order `{self.order}` is not additive, so it has no exact proposals. Use proposals `swap`."
+        if self.length is not None and self.lengths > 1:
+            yield "length fixes the length, and lengths tries several. Give one of them."
+        if self.threshold is not None and self.paths > 1:
+            yield "threshold decides what is kept, which leaves no paths to choose from. Give one of them."
+        if self.judge and self.choice != "stored":
+            yield "judge and choice both pick the final text. Give one of them."
+        if self.judge and self.paths * self.lengths * self.samples == 1:
+            yield "judge has only one candidate to pick from. Raise lengths, paths or samples."
+        if self.temperature == 0 and self.samples > 1:
+            yield "at temperature 0 all samples are the same. Raise temperature, or drop samples."
+        if self.beams > 1 and self.sampling_temperature:
+            yield "beams finds the likeliest text, and sampling draws one. Give one of them."
+        if not all(isinstance(stop, str) and stop for stop in self.stop):
+            yield "stop takes strings that are not empty."
+        if not all(isinstance(phrase, str) and phrase.strip() for phrase in self.include + self.exclude):
+            yield "include and exclude take strings that are not blank."
+        if not isinstance(self.starts_with, str) or not isinstance(self.ends_with, str):
+            yield "starts_with and ends_with each take one string, for all sources."
+        if len(self.include) > MAX_PHRASES:
+            yield f"include takes at most {MAX_PHRASES} phrases."
+        if self.n_best > max(1, self.paths * self.lengths * self.samples):
+            yield f"n_best is {self.n_best}, but there are fewer candidates. Raise paths, lengths or samples."
+        if self.method == "gibbs" and self.temperature == 0:
+            yield "method `gibbs` samples. Raise temperature."
+        if self.metropolis and (
+            self.sites == "parallel" or self.top_k or self.top_p or self.temperature not in (None, 1)
+        ):
+            yield "metropolis needs one site at a time and the full distribution. Drop top_k, top_p and temperature."
+
+
+def within_limits(settings: object) -> Iterator[str]:
+    for name, limit in LIMITS.items():
+        if (getattr(settings, name, None) or 0) > limit:
+            yield f"{name} can be at most {limit}, not {getattr(settings, name)}."
+    if isinstance(settings, Decoding) and settings.paths * settings.lengths * settings.samples > MAX_CANDIDATES:
+        yield f"paths × lengths × samples can be at most {MAX_CANDIDATES}. Lower one of them."
+
+
+def settings_from(kind: type[Settings], values: Mapping[str, object]) -> Settings:
+    """Build settings from keyword arguments, naming the nearest for an unknown one. A function gets a name."""
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    refuse(unknown("setting", name, names) for name in values if name not in names)
+    return kind(**{name: plugins.register(value) if callable(value) else value for name, value in values.items()})

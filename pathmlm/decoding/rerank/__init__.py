@@ -1,0 +1,1 @@
+"""Rerankers, which pick the final text among the finished candidates."""

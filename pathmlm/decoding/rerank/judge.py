@@ -1,0 +1,73 @@
+"""An autoregressive model picks the final text (noisy parallel decoding; Gu et al. 2018)."""
+
+import logging
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from pathmlm.decoding.rerank.choice import Verdicts
+from pathmlm.errors import InputError
+from pathmlm.model.autoregressive import AutoregressiveNetwork, pack_sequences
+from pathmlm.model.io.checkpoint import load_any
+from pathmlm.model.io.folder import fingerprint
+from pathmlm.model.network import Network
+from pathmlm.model.packed.batch import Ids
+from pathmlm.model.runtime.memory import Cost, batch_limit, inference_cost
+from pathmlm.model.runtime.optimize import optimize
+from pathmlm.model.runtime.transfer import download, to_device
+from pathmlm.sequences import batched_within
+
+log = logging.getLogger(__name__)
+
+_opened: WeakKeyDictionary[Network, dict[str, AutoregressiveNetwork]] = WeakKeyDictionary()
+
+
+def judge_for(network: Network, name: str) -> AutoregressiveNetwork:
+    """The model `name`, on the network's device and in its precision. It stays open as long as the network does."""
+    judges = _opened.setdefault(network, {})
+    if name not in judges:
+        judge = load_any(name, network.backbone.dtype, autoregressive=True)
+        if not isinstance(judge, AutoregressiveNetwork) or not judge.layout.trained:
+            raise InputError(f"the judge {name} is not a model of `stage: autoregressive`. Train one on the same data.")
+        judge.fingerprint = fingerprint(judge) if network.fingerprint else ""
+        optimize(judge.to(network.device))
+        judges[name] = judge
+    return judges[name]
+
+
+def judged(judge: AutoregressiveNetwork, prompts: Sequence[str], pools: Sequence[Sequence[str]]) -> Verdicts:
+    """The judge's mean log-probability of each text's tokens. Equal texts share a pass, and a lone one needs none."""
+    distinct = [list(dict.fromkeys(pool)) for pool in pools]
+    asked = [(row, text) for row, pool in enumerate(distinct) if len(pool) > 1 for text in pool]
+    sources, targets = judge.layout.sources(prompts), judge.layout.targets([text for _, text in asked])
+    pairs = _fitted(judge, [(sources[row], target) for (row, _), target in zip(asked, targets, strict=True)])
+    means = dict(zip(asked, _mean_logp(judge, pairs), strict=True))
+    return [
+        ([means.get((row, text), 0.0) for text in pool], len(own) * (len(own) > 1))
+        for row, (pool, own) in enumerate(zip(pools, distinct, strict=True))
+    ]
+
+
+def _fitted(judge: AutoregressiveNetwork, pairs: list[tuple[Ids, Ids]]) -> list[tuple[Ids, Ids]]:
+    layout = judge.layout
+    if long := sum(len(source) + len(target) > layout.max_length for source, target in pairs):
+        log.warning("%d candidates are over the judge's %d tokens. It sees their sources cut.", long, layout.max_length)
+    return [(layout.shorten(source, layout.max_length - len(target), "start"), target) for source, target in pairs]
+
+
+@torch.no_grad()
+def _mean_logp(judge: AutoregressiveNetwork, pairs: list[tuple[Ids, Ids]]) -> list[float]:
+    config, device = judge.backbone.config, judge.device
+
+    def limit(source: Ids, target: Ids) -> int:
+        tokens, layers = inference_cost(config, False, len(source), len(target))
+        return batch_limit(Cost(tokens, layers + 8 * config.vocab_size * len(target)), device)
+
+    batches = batched_within((pair, limit(*pair)) for pair in pairs)
+    packed = (pack_sequences([s for s, _ in batch], [t for _, t in batch], judge.decoder_start) for batch in batches)
+    if not (parts := [judge.teacher_forced(to_device(batch, device))["logp"] for batch in packed]):
+        return []
+    lengths = np.array([len(target) for _, target in pairs])
+    return (np.add.reduceat(download(torch.cat(parts))[0], lengths.cumsum() - lengths) / lengths).tolist()

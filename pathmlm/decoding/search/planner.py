@@ -1,0 +1,138 @@
+"""The host's side of a search: which rows run in each step, and how many masks they have, known without the device."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pathmlm.decoding.config import DEFAULT_STEPS, Decoding
+from pathmlm.decoding.search.beam import hash_weights
+from pathmlm.decoding.search.orders import uniforms
+from pathmlm.decoding.search.proposals import PROPOSALS
+from pathmlm.decoding.search.state import SearchState, Start
+from pathmlm.model.network import Network
+from pathmlm.model.packed.batch import PackedBatch
+from pathmlm.model.packed.packing import Sources, first, first_equal, lengths_of, pad
+from pathmlm.model.runtime.transfer import to_device, upload
+
+
+class FillPlan(NamedTuple):
+    batch: PackedBatch
+    masks: int
+    """At least the number of masks in all rows together."""
+    uniforms: Tensor | None
+    """[rows, width], to sample with."""
+    source: Tensor | None
+    """[rows, source width], for the CRF head."""
+
+
+class RemaskPlan(NamedTuple):
+    size: Tensor
+    """[rows]: how many positions to re-mask, or with a threshold the most. 0 ends a path."""
+    beam: int
+    """The rows of each start."""
+    hash_weights: Tensor | None
+
+
+class Planner:
+    """Its arrays have one entry for each start. It plans one step at a time, from step 1 on."""
+
+    def __init__(self, network: Network, settings: Decoding, sources: Sources, starts: Sequence[Start]) -> None:
+        self.settings, self.sources, self.device = settings, sources, network.device
+        self.starts = starts = [*starts, *[Start(0, ())] * (sources.rounded(len(starts), 2) - len(starts))]
+        self.lengths = lengths_of([start.target for start in starts])
+        self.width = sources.rounded(self.lengths.max())
+        self.tokens = pad([start.target for start in starts], width=self.width)
+        self.owners = np.array([start.source for start in starts])
+        self.masked = (self.tokens == network.layout.mask_id) & first(self.lengths, self.width)
+        self.masks = self.masked.sum(1)
+        """In each path, at this step."""
+        self.schedule = self._schedule()
+        self.paths = self._most_paths()
+        self.beam = int(self.paths.max())
+        weights = hash_weights(self.width, network.backbone.config.vocab_size) if self.beam > 1 else None
+        self.hash_weights = None if weights is None else upload(weights, self.device)
+        uses_crf = settings.crf and "crf" in network.heads
+        self.source = upload(sources.padded(self.owners.repeat(self.beam)), self.device) if uses_crf else None
+        self._packed: tuple[np.ndarray, PackedBatch] | None = None
+
+    def first_state(self) -> SearchState:
+        known = [() if start.logp is None else start.logp.tolist() for start in self.starts]
+        logp, free = pad(known, np.float32, self.width), self.masked | first(lengths_of(known), self.width)
+        masked, leads = self.masked.repeat(self.beam, 0), np.arange(len(self.starts) * self.beam) % self.beam == 0
+        return SearchState(
+            tokens=upload(self.tokens.repeat(self.beam, 0), self.device),
+            logp=upload(logp.repeat(self.beam, 0), self.device),
+            measure=torch.zeros(masked.shape, device=self.device),
+            real=upload(first(self.lengths, self.width).repeat(self.beam, 0), self.device),
+            free=upload(free.repeat(self.beam, 0), self.device),
+            masked=upload(masked & leads[:, None], self.device),
+            parent=torch.arange(len(masked), device=self.device),
+        )
+
+    def fill(self, step: int) -> FillPlan:
+        paths = self.paths[min(step, len(self.paths)) - 1] * (self.masks > 0)
+        lengths = (first(paths, self.beam) * self.lengths[:, None]).ravel()
+        if self._packed and np.array_equal(self._packed[0], lengths):
+            batch = self._packed[1]
+        else:
+            # Before anything is predicted, the samples of one length are the same.
+            same = first_equal((s.source, s.target) for s in self.starts) if step == 1 else np.arange(len(paths))
+            same_as = (same[:, None] * self.beam + np.arange(self.beam)).ravel()
+            batch = to_device(
+                self.sources.pack(self.owners.repeat(self.beam), lengths, self.width, same_as), self.device
+            )
+            self._packed = (lengths, batch) if step > 1 else None
+        draws = self._uniforms(step, paths) if self.settings.sampling_temperature else None
+        return FillPlan(batch, self.sources.rounded(paths @ self.masks), draws, self.source)
+
+    def remask(self, step: int) -> RemaskPlan | None:
+        """None after the last step."""
+        if self.settings.threshold is None:
+            self.masks = self.schedule[step - 1]
+        else:
+            self.masks = (self.masks - 1).clip(0) * (step != self.settings.steps)
+        if not self.masks.any():
+            return None
+        return RemaskPlan(upload(self.masks.repeat(self.beam), self.device), self.beam, self.hash_weights)
+
+    def most_masked(self) -> int:
+        """A compiled loop is unrolled, so there it is the same in every step."""
+        return self.width if self.sources.bucketed else int(self.masks.max())
+
+    def noise(self, step: int) -> Tensor | None:
+        own = [start.noise[min(step, len(start.noise)) - 1] for start in self.starts if start.noise is not None]
+        if not own:
+            return None
+        draws = 1 if all(len(noise) == 1 for noise in own) else self.width
+        grid = np.zeros((len(self.starts), draws, self.width), np.float32)
+        for row, noise in zip(grid, own, strict=False):
+            row[: len(noise), : noise.shape[1]] = noise
+        return upload(grid.repeat(self.beam, 0), self.device)
+
+    def _schedule(self) -> np.ndarray:
+        """[steps, starts]: how many positions are re-masked after each step."""
+        steps = self.masks.clip(1, self.settings.steps or DEFAULT_STEPS)
+        schedule = self.masks * (steps - np.arange(1, steps.max() + 1)[:, None]).clip(0) // steps
+        for index, start in enumerate(self.starts):
+            if start.schedule is not None:
+                schedule[:, index] = pad([start.schedule], width=len(schedule))[0]
+        return schedule
+
+    def _most_paths(self) -> np.ndarray:
+        """[steps, starts]: how many paths there are if none merge. A short target has few."""
+        most, count = self.settings.paths, PROPOSALS[self.settings.proposals].available
+        paths = [np.ones_like(self.masks)]
+        for sizes in self.schedule[:-1].tolist() if most > 1 else []:
+            branches = [min(most, count(free, size)) for free, size in zip(self.masks.tolist(), sizes, strict=True)]
+            paths.append((paths[-1] * branches).clip(max=most))
+        return np.stack(paths)
+
+    def _uniforms(self, step: int, paths: np.ndarray) -> Tensor:
+        grid = np.zeros((len(self.starts), self.beam, self.width), np.float32)
+        for rows, start, count in zip(grid, self.starts, paths.tolist(), strict=True):
+            for path in range(count):
+                rows[path] = uniforms(start.seed, self.width, "token", step, path=path)
+        return upload(grid.reshape(-1, self.width), self.device)

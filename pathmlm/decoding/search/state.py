@@ -1,0 +1,57 @@
+"""What a search starts from, and the states that it moves through."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from pathmlm.model.packed.batch import Ids
+
+
+class Start(NamedTuple):
+    """A target with masks to fill. Its paths compete only with each other."""
+
+    source: int
+    """The row of its source."""
+    target: Ids
+    seed: int = 0
+    schedule: tuple[int, ...] | None = None
+    """How many positions to re-mask after each step but the last. Default: as the settings say."""
+    noise: np.ndarray | None = None
+    """[steps, draws, length]: random numbers for the order. The last step's serve all later ones."""
+    logp: np.ndarray | None = None
+    """[length], to go on from the middle of a path: its tokens' log-probabilities. All can then be re-masked."""
+
+
+class SearchState(NamedTuple):
+    """One row for each path. Tensors are [rows, width] unless said.
+
+    Every start has the same number of rows, side by side and the best first, for the whole search. A row that holds no
+    path, or whose path has ended, has no masks.
+    """
+
+    tokens: Tensor
+    logp: Tensor
+    """The log-probability that each token had when it was last predicted; 0 where it is given."""
+    measure: Tensor
+    """What the order measured about that prediction, if anything."""
+    real: Tensor
+    """False for padding."""
+    free: Tensor
+    """The positions that were masks at the start. All others are given."""
+    masked: Tensor
+    """The positions that this step predicts."""
+    parent: Tensor
+    """[rows]: its row in the step before."""
+
+    # These last for one step, between filling and re-masking.
+    hidden: Tensor | None = None
+    """[rows, width, hidden size], where the order head needs them."""
+    priority: Tensor | None = None
+    """The order's verdict."""
+    noise: Tensor | None = None
+    """[rows, draws, width]"""
+    spacing: Tensor | None = None
+    """[2]: the order head's penalties beside a token that is kept in the same step."""
+    most_masked: int = 0
+    """No row has more masks. The host knows this, so an order can loop over them without asking the device."""

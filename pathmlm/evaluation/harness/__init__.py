@@ -1,0 +1,1 @@
+"""Zero-shot tasks, through lm-evaluation-harness."""

@@ -1,0 +1,53 @@
+"""Causal and encoder-decoder models, which run through the harness's own backend."""
+
+from typing import TYPE_CHECKING, Literal
+
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+)
+
+from pathmlm.errors import InputError
+from pathmlm.inference.loading import DTYPES, Placement
+from pathmlm.model.autoregressive import is_autoregressive
+from pathmlm.model.io.folder import opening, weights_fingerprint
+from pathmlm.model.runtime.optimize import optimize_baseline
+
+if TYPE_CHECKING:
+    from lm_eval.models.huggingface import HFLM
+
+BATCH_SIZE = 16
+Kind = Literal["causal", "seq2seq"]
+
+
+def baseline_kind(name: str) -> Kind | None:
+    """None for anything that is to be opened as a masked LM."""
+    try:
+        config = AutoConfig.from_pretrained(name)
+    except (OSError, ValueError, KeyError):  # opening it as a masked LM will say what is wrong
+        return None
+    if config.is_encoder_decoder:
+        return "seq2seq" if is_autoregressive(config) else None
+    masked = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+    return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not masked else None
+
+
+def baseline_backend(name: str, kind: Kind, placement: Placement, batch_size: int | None) -> tuple["HFLM", str]:
+    """The harness's model, and the fingerprint of its weights."""
+    from lm_eval.models.huggingface import HFLM
+
+    if placement.precision == "int8":
+        raise InputError("--precision int8 applies only with a masked LM.")
+    loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSeq2SeqLM
+    with opening(name):
+        model = loader.from_pretrained(name, dtype=DTYPES[placement.precision]).to(placement.device)
+        # The harness ties the weights again. Flan-T5's config asks for that, and its own output layer would be lost.
+        if model.get_output_embeddings().weight is not model.get_input_embeddings().weight:
+            model.config.tie_word_embeddings = False
+        backend = HFLM(model, backend=kind, tokenizer=name, batch_size=batch_size or BATCH_SIZE)
+    weights = weights_fingerprint(backend.model)
+    optimize_baseline(backend.model)
+    return backend, weights

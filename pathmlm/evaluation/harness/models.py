@@ -1,0 +1,211 @@
+"""pathmlm, and an autoregressive baseline, as models of lm-evaluation-harness."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, chain, groupby, pairwise
+from typing import TYPE_CHECKING, Any
+
+from lm_eval.api.instance import Instance
+from lm_eval.api.model import LM, CacheHook
+
+from pathmlm.data.schema.conversations import conversation_of
+from pathmlm.data.schema.prompts import text_of
+from pathmlm.decoding.config import Decoding, settings_from
+from pathmlm.errors import InputError
+from pathmlm.evaluation.harness.options import as_question, options_together
+from pathmlm.inference import choosing, continuations
+from pathmlm.inference.devices import Executor
+from pathmlm.inference.generator import Generator
+from pathmlm.inference.journal import Answer, Journal
+from pathmlm.model.autoregressive import require_masked
+from pathmlm.randomness import seed_at
+from pathmlm.scoring.config import DEFAULT_SCORER, Scoring
+from pathmlm.sequences import batched
+from pathmlm.text.layout import Continuation
+
+if TYPE_CHECKING:
+    from lm_eval.models.huggingface import HFLM
+
+log = logging.getLogger(__name__)
+
+
+class CountingModel(LM):
+    """Counts requests and cut contexts, keeps a journal, and breaks ties."""
+
+    def __init__(self, journal: Journal | None) -> None:
+        super().__init__()
+        self.journal, self.requests, self.truncated = journal or Journal(), 0, 0
+
+    def loglikelihood(self, requests: list[Instance]) -> list[tuple[float, bool]]:
+        self.requests += len(requests)
+        # The harness gives a tie to the first option. This is far below fp32's precision, so it moves nothing else.
+        nudges = (1e-10 * seed_at("tie", *request.args, request.idx) / 2**63 for request in requests)
+        return [(logp - nudge, greedy) for (logp, greedy), nudge in zip(self.scores(requests), nudges, strict=True)]
+
+    def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
+        raise NotImplementedError
+
+    def counts(self) -> dict[str, int]:
+        return {"requests": self.requests, "truncated_contexts": self.truncated}
+
+
+class HarnessModel(CountingModel):
+    """A masked LM."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        settings: Scoring,
+        decoding: Decoding | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        super().__init__(journal)
+        self.executor, self.layout = executor, require_masked(executor.network, "this backend of the harness").layout
+        # The harness cuts contexts for every model.
+        self.settings = replace(settings.for_model(self.layout), truncate=True)
+        self.decoding = replace(decoding or Decoding(), truncate=True)
+
+    @property
+    def tokenizer_name(self) -> str:
+        return f"pathmlm-{self.layout.fingerprint()}"
+
+    def chat_template(self, chat_template: bool | str = False) -> str:
+        """For the harness's record."""
+        return (
+            "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n{% endfor %}" if chat_template else ""
+        )
+
+    def apply_chat_template(self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
+        """As the model saw conversations in training."""
+        if not self.layout.conversational:
+            raise InputError("this model was not trained on conversations. Leave out --apply_chat_template.")
+        return text_of(conversation_of(chat_history, "the harness's prompt"))
+
+    def set_cache_hook(self, cache_hook: CacheHook) -> None:
+        if self.settings.scorer == "choice":
+            raise InputError(
+                "the harness's cache keeps options apart, and `choice` compares them. Leave out --use_cache."
+            )
+        super().set_cache_hook(cache_hook)
+
+    def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
+        if self.settings.scorer != "choice":
+            return self._score_each(requests, self.settings)
+        groups = options_together(requests)
+        scores = self._choose([group for group in groups if len(group) > 1])
+        if alone := [group[0] for group in groups if len(group) == 1]:
+            log.warning("%d requests have no options to choose from. `%s` scores them.", len(alone), DEFAULT_SCORER)
+            found = self._score_each(alone, replace(self.settings, scorer=DEFAULT_SCORER))
+            scores |= dict(zip(map(id, alone), found, strict=True))
+        return [scores[id(request)] for request in requests]
+
+    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
+        """Always by the chain rule, a window at a time."""
+        self.requests += len(requests)
+        windows = [continuations.windows(self.layout, request.args[0], self.settings) for request in requests]
+        scores = self._score(list(chain.from_iterable(windows)), replace(self.settings, scorer="left_to_right"))
+        return [sum(logp for logp, _ in scores[a:b]) for a, b in pairwise(accumulate(map(len, windows), initial=0))]
+
+    def generate_until(self, requests: list[Instance]) -> list[str]:
+        self.requests += len(requests)
+        groups = groupby((request.args for request in requests), key=lambda args: args[1])
+        texts = [text for wanted, group in groups for text in self._generate([args[0] for args in group], wanted)]
+        if empty := texts.count(""):
+            cure = "" if self.decoding.skip_blank else " If the model begins with a newline, set --skip_blank true."
+            log.warning("%d of %d generated answers are empty.%s", empty, len(texts), cure)
+        return texts
+
+    def _score_each(self, requests: list[Instance], settings: Scoring) -> Sequence[tuple[float, bool]]:
+        pairs = [request.args for request in requests]
+        scores, cut = continuations.score_pairs(self.layout, pairs, settings, partial(self._score, settings=settings))
+        self.truncated += cut
+        return scores
+
+    def _choose(self, groups: list[list[Instance]]) -> dict[int, tuple[float, bool]]:
+        """By each request's `id`. The chosen option counts as greedy."""
+        asked = [as_question([request.args for request in group]) for group in groups]
+        questions, cut = choosing.prepare_questions(self.layout, asked, self.settings)
+        self.truncated += cut
+
+        def answer(missing: list[int]) -> Iterable[list[float]]:
+            return choosing.choose([questions[i] for i in missing], self.settings, self.executor)
+
+        found = zip(groups, self.journal.answers("Choosing", questions, answer), strict=True)
+        return {id(one): (logp, logp == max(own)) for group, own in found for one, logp in zip(group, own, strict=True)}
+
+    def _score(self, texts: Sequence[Continuation], settings: Scoring) -> Sequence[tuple[float, bool]]:
+        def answer(missing: list[int]) -> Iterable[continuations.Score]:
+            return continuations.score([texts[i] for i in missing], settings, self.executor)
+
+        return self.journal.answers(f"Scoring ({settings.scorer})", texts, answer)
+
+    def _generate(self, prompts: list[str], wanted: dict[str, Any]) -> list[str]:
+        """The task says where to stop, how much to write and whether to sample."""
+        layout, settings, until = self.layout, self.decoding, wanted.get("until") or []
+        stops = [stop for stop in ([until] if isinstance(until, str) else until) if stop]
+        if wanted.get("do_sample"):
+            settings = replace(settings, top_k=wanted.get("top_k"), top_p=wanted.get("top_p"))
+            settings = replace(settings, temperature=wanted.get("temperature", 1))
+        if layout.kind != "pair" and settings.length is None:
+            most = wanted.get("max_gen_toks") or wanted.get("max_new_tokens") or settings.max_tokens
+            settings = replace(settings, stop=(*settings.stop, *stops), max_tokens=min(most, layout.max_length // 2))
+        generator = Generator(self.executor, settings)
+        self.truncated += generator.check(enumerate(prompts, 1)).count
+
+        def answer(missing: list[int]) -> Iterable[str]:
+            return (
+                _before_stop(result.text, stops)
+                for result in generator.run(generator.encode(prompts[i] for i in missing))
+            )
+
+        return self.journal.answers("Generating", [(prompt, wanted) for prompt in prompts], answer)
+
+
+class BaselineModel(CountingModel):
+    """The harness's own backend, asked a few requests at a time."""
+
+    def __init__(self, backend: "HFLM", journal: Journal | None = None) -> None:
+        super().__init__(journal)
+        self.backend = backend
+
+    def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
+        causal = self.backend.backend == "causal"  # an encoder holds the context alone
+        lengths = (self._length("".join(request.args[: 1 + causal])) for request in requests)
+        self.truncated += sum(length > self.backend.max_length + causal for length in lengths)
+        return self._ask("Scoring", self.backend.loglikelihood, requests)
+
+    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
+        self.requests += len(requests)
+        return self._ask("Scoring texts", self.backend.loglikelihood_rolling, requests)
+
+    def generate_until(self, requests: list[Instance]) -> list[str]:
+        self.requests += len(requests)
+        for prompt, wanted in (request.args for request in requests):
+            room = self.backend.max_length
+            room -= wanted.get("max_gen_toks", self.backend.max_gen_toks) * (self.backend.backend == "causal")
+            self.truncated += self._length(prompt) > room
+        return self._ask("Generating", self.backend.generate_until, requests)
+
+    def _length(self, text: str) -> int:
+        return len(self.backend.tokenizer(text, verbose=False)["input_ids"])
+
+    def _ask(self, label: str, method: Callable[..., list[Answer]], requests: list[Instance]) -> list[Answer]:
+        def answer(missing: list[int]) -> Iterable[Answer]:
+            for chunk in batched(missing, 256):
+                yield from method([requests[i] for i in chunk], disable_tqdm=True)
+
+        return self.journal.answers(label, [request.args for request in requests], answer)
+
+
+def harness_settings(settings: Mapping[str, object]) -> tuple[Scoring, Decoding]:
+    """From one set of keyword arguments."""
+    scored = {name: value for name, value in settings.items() if hasattr(Scoring, name)}
+    decoded = {name: value for name, value in settings.items() if hasattr(Decoding, name) or name not in scored}
+    return settings_from(Scoring, scored), settings_from(Decoding, decoded)
+
+
+def _before_stop(text: str, stops: Sequence[str]) -> str:
+    """For methods that write a whole target, and so take no stop strings."""
+    return text[: min((text.index(stop) for stop in stops if stop in text), default=None)]

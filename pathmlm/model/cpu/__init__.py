@@ -1,1 +1,0 @@
-"""Linear layers for inference on an x86 CPU."""

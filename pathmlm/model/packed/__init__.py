@@ -1,0 +1,1 @@
+"""Padding-free batches, and the attention that runs on them."""

@@ -1,0 +1,1 @@
+"""Running a network on a device: memory, transfers, and faster layers for inference."""

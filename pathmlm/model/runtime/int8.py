@@ -1,0 +1,37 @@
+"""A linear layer in 8-bit integers, on the oneDNN operators that torch.compile lowers quantised layers to."""
+
+import torch
+from torch import Tensor, nn
+
+from pathmlm.model.runtime.prepacked import USUAL_ROWS
+
+STEPS = 254  # one fewer than a byte has, so that rounding cannot leave it
+
+
+class Int8Linear(nn.Module):
+    """Weights have a scale for each output. Inputs have a range for each token, so no text depends on its batch."""
+
+    weight = None  # T5 looks at it
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        # Without VNNI, sums of two products saturate in 16 bits.
+        largest = 127 if torch.cpu._is_vnni_supported() else 63
+        self.scales = weight.abs().amax(1).clamp(min=1e-12) / largest
+        rounded = (weight / self.scales[:, None]).round_().to(torch.int8)
+        self.packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
+        self.zeros, self.sums = torch.zeros(len(weight), dtype=torch.long), rounded.sum(1) * self.scales
+        self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.numel():
+            return inputs.new_zeros(*inputs.shape[:-1], len(self.bias))
+        rows = inputs.flatten(0, -2)
+        low = rows.amin(1, keepdim=True)
+        step = rows.amax(1, keepdim=True).sub_(low).div_(STEPS).clamp_(min=1e-12)
+        zero = low.div_(step).round_()  # a whole number of steps, so that 0 stays exact
+        levels = torch.addcdiv(0.5 - zero, rows, step).to(torch.uint8)
+        product = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self.bias, product.addcmul_(zero, self.sums), step).view(*inputs.shape[:-1], -1)

@@ -1,0 +1,1 @@
+"""A run's folder and its checkpoints: resuming, branching, the best ones, and export."""

@@ -1,0 +1,125 @@
+"""Where a run starts: afresh, from its own newest checkpoint, or as a branch of another run's."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from pathmlm.data.sampling.sampler import Position
+from pathmlm.errors import InputError
+from pathmlm.model.io.checkpoint import Checkpoint, checkpoint_at, newest_checkpoint
+from pathmlm.training.checkpoints.folder import RunFolder
+from pathmlm.training.config.train import TrainConfig, flatten
+
+log = logging.getLogger(__name__)
+
+DATA_HASH = "the training data's hash"
+
+FREE_ON_RESUME = (
+    *("checkpoint.background", "checkpoint.every_", "checkpoint.export", "checkpoint.keep"),
+    "data.train",  # the data is compared by its content
+    "data.truncate",  # without it, a row that it would cut is an error
+    *("data.cache_dir", "data.micro_batch_size", "data.validation", "data.workers"),
+    *("dry_run", "evaluation.", "format_version", "resume", "run_dir"),
+    *("model.activation_checkpointing", "model.compile", "optimizer.schedule_start", "optimizer.schedule_steps"),
+    *("order.cache_dir", "path.teacher.cache_dir"),
+)
+"""The beginnings of the settings that may differ from a checkpoint's."""
+FREE_IN_A_BRANCH = (
+    *("checkpoint.", "data.", "objective.", "optimizer.", "order.", "path.", "model.dropout", "seed"),
+    *("trainer.gradient_clip_val", "the teacher's hash", DATA_HASH),
+)
+NEW_DATA = ("data.", "order.sources", "path.teacher.", "seed", "the teacher's hash", DATA_HASH)
+"""With any of these changed, except the batch size, a place in the earlier data means nothing."""
+
+Settings = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Where a run came from. Its checkpoints and its branch.json hold this."""
+
+    checkpoint: str = ""
+    step: int = 0
+    items_used: int = 0
+    """Of the branch's data, by that step."""
+    changes: dict[str, list[object]] = field(default_factory=dict)
+    """Each setting's earlier and later value."""
+
+    def used_by(self, step: int, batch_size: int) -> int:
+        return self.items_used + (step - self.step) * batch_size
+
+
+@dataclass(frozen=True)
+class Start:
+    """A checkpoint to go on from."""
+
+    path: Path
+    checkpoint: Checkpoint
+    is_own: bool
+    """False at a branch's first start."""
+
+    def branch(self, settings: Settings) -> Branch:
+        """Refuses settings that would make a resumed run differ from an unbroken one, or a branch another model."""
+        facts, step = self.checkpoint["pathmlm"], self.checkpoint["global_step"]
+        saved = flatten(asdict(TrainConfig())) | facts["settings"]  # what an earlier release lacked was at its default
+        changes, earlier = _changes(saved, settings), Branch(**facts.get("branch", {}))
+        if self.is_own:
+            _refuse_changes(self.path, changes)
+            return earlier
+        _refuse_changes(self.path, {k: v for k, v in changes.items() if not k.startswith(FREE_IN_A_BRANCH)})
+        is_new = any(key.startswith(NEW_DATA) and key != "data.global_batch_size" for key in changes)
+        if DATA_HASH in changes:
+            changes["data.train"] = [saved["data.train"], settings["data.train"]]
+        used = 0 if is_new else earlier.used_by(step, saved["data.global_batch_size"])
+        return Branch(str(self.path.resolve()), step, used, changes)
+
+    def positions(self, branch: Branch) -> list[Position]:
+        """Of its streams. One stream's is stored as it is, and several as a list."""
+        stored = self.checkpoint["position"] if self.is_own or branch.items_used else None
+        return [Position(**one) for one in ([stored] if isinstance(stored, dict) else stored or [])]
+
+
+def find_start(folder: RunFolder, resume: str | None) -> Start | None:
+    if newest := newest_checkpoint(folder.checkpoints):
+        if resume and resume != newest[1]["pathmlm"]["settings"]["resume"]:
+            log.warning("%s has checkpoints of its own, so it does not branch from %s.", folder.path, resume)
+        return Start(*newest, is_own=True)
+    return Start(*resumable(resume), is_own=False) if resume else None
+
+
+def resumable(name: str) -> tuple[Path, Checkpoint]:
+    path, checkpoint = checkpoint_at(Path(name))
+    if "optimizer" not in checkpoint:
+        raise InputError(f"{path} was saved by a plain Lightning trainer. Give it as model.name, or to that trainer.")
+    return path, checkpoint
+
+
+def branch_notes(branch: Branch) -> list[str]:
+    changed = f", with these changes:{_listed(branch.changes)}" if branch.changes else "."
+    restarted = [] if branch.items_used else ["Its data is read from the beginning."]
+    return [f"Branching from {branch.checkpoint} at step {branch.step}{changed}", *restarted]
+
+
+def _changes(saved: Settings, now: Settings) -> dict[str, list[object]]:
+    return {
+        key: [saved[key], value]
+        for key, value in now.items()
+        if saved.get(key, value) != value and not key.startswith(FREE_ON_RESUME)
+        # In braces, a column's name says outright what the first release took for granted.
+        if not (key.startswith("data.columns.") and value == f"{{{saved[key]}}}")
+    }
+
+
+def _refuse_changes(path: Path, changes: dict[str, list[object]]) -> None:
+    if not changes:
+        return
+    if all(key.startswith(FREE_IN_A_BRANCH) for key in changes):
+        cure = f"Restore them to resume it, or branch from it: add --resume {path} --run_dir NEW."
+    else:
+        cure = "Restore them, or start a new run in another --run_dir, with the checkpoint as --model.name."
+    raise InputError(f"{path} belongs to a run with other settings:{_listed(changes)}\n{cure}")
+
+
+def _listed(changes: dict[str, list[object]]) -> str:
+    return "".join(f"\n  {key}: {before} -> {after}" for key, (before, after) in changes.items())

@@ -1,0 +1,139 @@
+"""The settings of path optimisation. The field docstrings are the help text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pathmlm.decoding.config import Decoding
+from pathmlm.errors import InputError, at_least
+
+SEARCH = ("steps", "paths", "lengths", "order", "choice")
+
+
+@dataclass
+class TeacherConfig:
+    """Path distillation: how a teacher decodes the targets that the model then learns."""
+
+    model: str | None = None
+    """A model that was trained on pairs, with any tokenizer, such as one of `stage: autoregressive`. Default: the
+    starting model."""
+    sources: int | None = None
+    """How many training sources to decode. Default: all. 0 trains on the data's own targets."""
+    steps: int = 8
+    """As for `generate`."""
+    paths: int = 1
+    """As for `generate`."""
+    beams: int = 1
+    """For an autoregressive teacher, in place of steps, paths, lengths, order and choice."""
+    lengths: int = 3
+    """As for `generate`."""
+    order: str = "spaced"
+    """As for `generate`."""
+    choice: str = "reward"
+    """As for `generate`, or `reward`: the candidate with the best reward on the source's references."""
+    cache_dir: str = "runs/teacher-cache"
+    """Where the outputs are kept. Runs may share it, and all ranks must see it."""
+
+    def autoregressive_decoding(self) -> Decoding:
+        if idle := [name for name in SEARCH if getattr(self, name) != getattr(TeacherConfig, name)]:
+            raise InputError(f"path.teacher.{idle[0]} does not apply to an autoregressive teacher. Leave it out.")
+        return Decoding(beams=self.beams, truncate=True)
+
+    def decoding(self) -> Decoding:
+        choice = "stored" if self.choice == "reward" else self.choice
+        return Decoding(
+            self.steps, self.paths, self.lengths, order=self.order, choice=choice, beams=self.beams, truncate=True
+        )
+
+
+@dataclass
+class PathConfig:
+    """Path optimisation (`stage: path`)."""
+
+    steps: int = 4
+    """The number of decoding steps to optimise for."""
+    teacher: TeacherConfig = field(default_factory=TeacherConfig)
+    reward: str = "bleu"
+    """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function."""
+    pairs: Literal["search", "random", "confidence"] = "search"
+    """`search`: two noisy runs of the real search. `random` and `confidence`: the published two-step paths."""
+    pair_every: int = 8
+    """Roll out a pair of paths for every so-manyth example of a step."""
+    noise: float = 0.3
+    """The scale of the Gumbel noise on the order, in `search` pairs."""
+    order_head: bool = True
+    """Train an order head. It needs `search` pairs."""
+    spacing: tuple[float, float] = (2.0, 1.0)
+    """Where a new order head's penalties beside a kept token start. At (0, 0) it starts as the confidence order."""
+    order_target: Literal["references", "survival"] = "references"
+    """What the order head predicts for each token: how far the references hold its n-grams, or whether it survives in
+    the better path."""
+    order_weight: float = 1.0
+    """The weight of that prediction's loss."""
+    preference_weight: float = 0.5
+    """The weight of the preference loss."""
+    likelihood: Literal["order", "path", "masked"] = "order"
+    """What preferences train beside the order head: nothing (`order`), each token in the state in which its path
+    predicted it (`path`), or all tokens in the first masked state, as published (`masked`)."""
+    beta: float = 0.1
+    """The scale of the preference margin."""
+    penalty: float = 10.0
+    """The weight of a path's tokens becoming less likely than under the reference."""
+
+    @property
+    def rolls_out(self) -> bool:
+        return self.order_head or self.preference_weight > 0
+
+    @property
+    def uses_reference(self) -> bool:
+        """Whether the starting model is run, as the teacher or for a likelihood of tokens or for published pairs."""
+        return self.teacher.model is None or self.pairs != "search" or self.likelihood != "order"
+
+    def problems(self) -> Iterator[str]:
+        yield from at_least(2, self, "steps", prefix="path.")
+        yield from at_least(1, self, "pair_every", prefix="path.")
+        yield from at_least(0.001, self, "noise", prefix="path.")
+        yield from at_least(0, self, "order_weight", "preference_weight", "beta", "penalty", prefix="path.")
+        yield from at_least(0, self.teacher, "sources", prefix="path.teacher.")
+        if self.teacher.model and self.teacher.sources == 0:
+            yield "path.teacher.model would decode no sources. Leave out path.teacher.sources, or raise it."
+        if self.order_head and self.pairs != "search":
+            yield f"`{self.pairs}` pairs cannot train an order head. Set path.order_head to false."
+        if self.preference_weight and self.likelihood == "order" and not self.order_head:
+            yield "preferences have nothing to train. Change path.likelihood, or set path.preference_weight to 0."
+        try:
+            self.teacher.decoding()
+        except InputError as error:
+            yield f"in path.teacher: {error}"
+
+
+@dataclass
+class OrderConfig:
+    """Learning the order from preferences, with the rest of the model frozen (`stage: order`)."""
+
+    steps: int = 4
+    """The number of decoding steps to optimise for."""
+    sources: int | None = None
+    """How many training sources to roll out, each only once. Default: all."""
+    group_size: int = 4
+    """In how many ways each choice of what to keep is made. One of them is the starting order's."""
+    noise: float = 0.5
+    """The scale of the Gumbel noise that makes the others."""
+    spacing: tuple[float, float] = (2.0, 1.0)
+    """As path.spacing, for a model that has no order head yet."""
+    reward: str = "bleu"
+    """As path.reward."""
+    preference_weight: float = 1.0
+    """The weight of the preference loss."""
+    support_weight: float = 1.0
+    """The weight of predicting, for each token, how far the references hold its n-grams."""
+    cache_dir: str = "runs/rollout-cache"
+    """Where the roll-outs are kept. Runs may share it."""
+
+    def problems(self) -> Iterator[str]:
+        yield from at_least(2, self, "steps", "group_size", prefix="order.")
+        yield from at_least(1, self, "sources", prefix="order.")
+        yield from at_least(0.001, self, "noise", prefix="order.")
+        yield from at_least(0, self, "preference_weight", "support_weight", prefix="order.")
+        if not self.preference_weight and not self.support_weight:
+            yield "there is nothing to learn. Raise order.preference_weight or order.support_weight."

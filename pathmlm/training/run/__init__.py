@@ -1,0 +1,1 @@
+"""A training run: checking it, planning it and running it."""

@@ -1,0 +1,49 @@
+"""The defaults that depend on the machine. A GPU is stood in for by its name and its memory."""
+
+from dataclasses import asdict
+
+import torch
+from transformers import RobertaConfig
+
+from pathmlm.model.io.checkpoint import read_checkpoint
+from pathmlm.training.run import machine
+from pathmlm.training.run.machine import MachineSettings, machine_settings, matmul_precision, micro_batch_limit
+from tests.released.record import HERE
+
+UNSET = {"precision": None, "tf32": None, "reduce_every_micro_batch": None}
+
+
+def test_with_nothing_set_a_gpu_gets_bf16_and_tf32_and_a_cpu_neither():
+    assert machine_settings(UNSET, on_cpu=False, start=None) == MachineSettings("auto", True, False)
+    assert machine_settings(UNSET, on_cpu=True, start=None) == MachineSettings("32-true", False, False)
+    assert not machine_settings(UNSET | {"precision": "32-true"}, on_cpu=False, start=None).tf32
+
+
+def test_a_run_of_the_first_release_resumes_on_a_gpu_with_that_releases_defaults():
+    start = read_checkpoint(HERE / "stored/runs/finetune/checkpoints/step-00000003.ckpt")
+    assert machine_settings(UNSET, False, start) == MachineSettings("32-true", False, True, 32)
+    assert machine_settings(UNSET | {"precision": "bf16-mixed"}, False, start).precision == "bf16-mixed"
+
+
+def test_a_run_keeps_the_settings_that_it_began_with(runs):
+    runs.train("run", "--trainer.precision", "bf16-mixed", "--trainer.max_steps", 1)
+    start = read_checkpoint(runs.checkpoints("run")[-1])
+    kept = {"precision": "bf16-mixed", "tf32": False, "reduce_every_micro_batch": False, "micro_batch_limit": 32}
+    assert asdict(machine_settings(UNSET, False, start)) == kept
+
+
+def test_a_micro_batch_grows_with_a_gpus_memory_and_shrinks_with_the_length(network, monkeypatch):
+    monkeypatch.setattr(network.backbone, "config", RobertaConfig())
+
+    def limit(gigabytes, length, recomputes=False):
+        monkeypatch.setattr(machine, "total_memory", lambda device: gigabytes * 10**9)
+        return micro_batch_limit(network, torch.device("cuda"), length, recomputes)
+
+    assert 1 == limit(1, 512) < limit(16, 512) < 32 < limit(80, 512) < limit(80, 512, True)
+    assert limit(80, 64) > 256
+
+
+def test_tf32_lasts_only_for_the_run():
+    with matmul_precision(tf32=True):
+        assert torch.get_float32_matmul_precision() == "high"
+    assert torch.get_float32_matmul_precision() == "highest"
