@@ -1,7 +1,7 @@
-"""Generate and score text with masked language models. Start with `pathmlm.load` or `pathmlm.train`.
+"""Non-autoregressive generation and zero-shot scoring with masked language models.
 
-The names in `__all__` are the public Python interface, with those in the `__all__` of `pathmlm.training` and
-`pathmlm.plugins`. All else is internal.
+Start with `pathmlm.load` or `pathmlm.train`. The names in `__all__` are the public Python interface, with those in
+the `__all__` of `pathmlm.training` and `pathmlm.plugins`. All else is internal.
 """
 
 from importlib import import_module
@@ -12,8 +12,21 @@ from pathmlm.errors import InputError
 if TYPE_CHECKING:
     from pathmlm.api import PathMLM, load, train
     from pathmlm.decoding.results import Generation
+    from pathmlm.model.heads.base import Features, Head, Loss, Ranking, Sizes, SourceStates
 
-__all__ = ["Generation", "InputError", "PathMLM", "load", "train"]
+__all__ = [
+    "Features",
+    "Generation",
+    "Head",
+    "InputError",
+    "Loss",
+    "PathMLM",
+    "Ranking",
+    "Sizes",
+    "SourceStates",
+    "load",
+    "train",
+]
 __version__ = "0.1.0"
 
 

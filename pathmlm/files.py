@@ -24,8 +24,8 @@ def writing(path: Path | str, *others: type[Exception]) -> Iterator[None]:
         raise
     except failures as error:
         reason = getattr(error, "strerror", None) or first_line(error)
-        cure = "Get permission to write there" if isinstance(error, PermissionError) else "Make room for it"
-        raise WriteError(f"cannot write {path}: {reason}. {cure}, and the same command continues.") from error
+        advice = "Get permission to write there" if isinstance(error, PermissionError) else "Make room for it"
+        raise WriteError(f"cannot write {path}: {reason}. {advice}, and the same command continues.") from error
 
 
 @contextmanager

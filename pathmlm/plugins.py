@@ -13,13 +13,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import count
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from pathmlm.errors import InputError, first_line, unknown
+
+if TYPE_CHECKING:  # settings are checked here, and `--help` must not wait for torch
+    from torch import Tensor
 
 __all__ = ["Candidate", "Choice", "Masking", "Metric", "Order", "Reward", "ScoredText", "Scorer", "State"]
 
@@ -28,19 +29,19 @@ class State(Protocol):
     """A batch of paths whose masks have just been filled. Each tensor is [rows, positions]."""
 
     @property
-    def tokens(self) -> Tensor:
+    def tokens(self) -> "Tensor":
         """The token ids."""
 
     @property
-    def logp(self) -> Tensor:
+    def logp(self) -> "Tensor":
         """The log-probability that each token had when it was last predicted; 0 where it is given."""
 
     @property
-    def real(self) -> Tensor:
+    def real(self) -> "Tensor":
         """False for padding."""
 
     @property
-    def masked(self) -> Tensor:
+    def masked(self) -> "Tensor":
         """True where this step has predicted the token."""
 
 
@@ -48,10 +49,10 @@ class ScoredText(Protocol):
     """A continuation whose tokens are known."""
 
     @property
-    def tokens(self) -> Tensor:
+    def tokens(self) -> "Tensor":
         """[positions]: their ids."""
 
-    def logp(self, masked: Tensor) -> Tensor:
+    def logp(self, masked: "Tensor") -> "Tensor":
         """One pass for each row of `masked` [rows, positions]: each masked token's log-probability, and 0 elsewhere."""
 
 
@@ -63,9 +64,9 @@ class Candidate(NamedTuple):
     """The mean log-probability that its tokens had when they were last predicted."""
 
 
-Order = Callable[[State], Tensor]
+Order = Callable[[State], "Tensor"]
 """Gives priorities, [rows, positions]. The lowest are masked again."""
-Scorer = Callable[[ScoredText], float | Tensor]
+Scorer = Callable[[ScoredText], "float | Tensor"]
 """Gives the text's log-score."""
 Masking = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 """From a target's token ids to booleans of the same shape: what to mask. If none is true, one is drawn."""
@@ -94,18 +95,18 @@ class Plugin:
     def __call__(self, *arguments: object) -> Any:
         try:
             return self.function(*arguments)
-        except (InputError, torch.OutOfMemoryError):
-            raise
         except Exception as error:
+            if isinstance(error, InputError | import_module("torch").OutOfMemoryError):
+                raise
             place = "".join(f" at {frame.filename}, line {frame.lineno}" for frame in inspect.trace(0)[1:2])
-            cure = "" if place else " pathmlm.plugins has the arguments that it is given."
-            raise InputError(f"{self} failed{place}: {error!r}.{cure}") from error
+            advice = "" if place else " pathmlm.plugins has the arguments that it is given."
+            raise InputError(f"{self} failed{place}: {error!r}.{advice}") from error
 
     def array(self, shape: tuple[int, ...], what: str, *arguments: object) -> np.ndarray:
         """The result of a call, which must be finite numbers of this shape."""
         result = self(*arguments)
         with suppress(TypeError, ValueError):
-            values = np.asarray(result.tolist() if isinstance(result, Tensor) else result)
+            values = np.asarray(result.tolist() if hasattr(result, "tolist") else result)
             if values.shape == shape and np.isfinite(values).all():
                 return values
         raise self.wrong(result, what)
@@ -119,8 +120,10 @@ class Plugin:
         return InputError(f"{self} gave {found}. It must return {what}.")
 
 
-def find(setting: str, given: str, built_in: Collection[str]) -> Plugin:
-    """For a value that is not among the names `built_in`."""
+def find(setting: str, given: str | Function, built_in: Collection[str]) -> Plugin:
+    """The plug-in for a setting's value that is not among the names `built_in`."""
+    if callable(given):
+        return Plugin(setting, given)
     if given in _given_in_python:
         return Plugin(setting, _given_in_python[given])
     module, _, attribute = str(given).replace(":", ".").rpartition(".")
@@ -140,7 +143,7 @@ def find(setting: str, given: str, built_in: Collection[str]) -> Plugin:
     return Plugin(setting, function)
 
 
-def problems(setting: str, given: str | None, built_in: Collection[str]) -> list[str]:
+def problems(setting: str, given: str | Function | None, built_in: Collection[str]) -> list[str]:
     """What is wrong with a setting's value, if anything."""
     try:
         if given is not None and given not in built_in:
@@ -164,18 +167,18 @@ def register(function: Function) -> str:
 
 
 def _are_alike(one: Function, other: Function) -> bool:
-    """As when a notebook's cell is run again. Functions that carry values of their own may differ in those."""
+    """Whether two functions have the same code and no values of their own, as when a notebook's cell is run again."""
     plain = all(
         inspect.isfunction(f) and not (f.__closure__ or f.__defaults__ or f.__kwdefaults__) for f in (one, other)
     )
     return one is other or (plain and one.__code__ == other.__code__)
 
 
-def code_hash(*given: str | None) -> str:
-    """For stored results: changes when the file of any plug-in among these values does. Empty if there is none."""
+def code_hash(*given: str | Function | None) -> str:
+    """A hash that changes when the file of any plug-in among these values does. Empty if there is none."""
     sources = []
     for value in given:
-        if value and ("." in value or ":" in value):
+        if callable(value) or (value and ("." in value or ":" in value)):
             function = find("plug-in", value, ()).function
             try:
                 sources.append(inspect.getsource(inspect.getmodule(function) or function))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pathmlm
-from pathmlm.scoring.registry import SCORERS
+from pathmlm.scoring.scorers import SCORERS
 from tests.released import record
 from tests.tiny import assert_same_results
 from tests.training.runs import Runs

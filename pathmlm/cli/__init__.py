@@ -1,4 +1,7 @@
-"""The `pathmlm` command. Each verb is a module with a `main(arguments)`, imported only when it is called."""
+"""The `pathmlm` command. Each verb is a module with a `main(arguments)`.
+
+A verb imports torch only once its flags are parsed, so that help and typing mistakes do not wait for it.
+"""
 
 import logging
 import os
@@ -8,6 +11,7 @@ from io import TextIOWrapper
 
 from pathmlm import __version__
 from pathmlm.errors import InputError, unknown
+from pathmlm.parser import asks_for_help
 
 VERBS = {
     "train": "fine-tune a masked language model, optimise its paths, or fine-tune an autoregressive one",
@@ -49,6 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         if verb not in VERBS:
             raise InputError(unknown("verb", verb, VERBS))
+        asks_for_help(rest)
         import_module(f"pathmlm.cli.{verb}").main(rest)
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,24 +3,27 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jsonargparse import Namespace
 
-from pathmlm.cli.flags import add_decoding_flags, add_device_flags, settings_of
+from pathmlm.cli.flags import add_device_flags, add_settings_flags, output_paths, placement_of, settings_of
 from pathmlm.data.schema.columns import Columns
-from pathmlm.data.schema.rows import Row, read_references
 from pathmlm.decoding.config import Decoding
 from pathmlm.errors import InputError, at_least, refuse
-from pathmlm.evaluation.comparison.outputs import TABLES, ModelSystem, Outputs, is_file_of_texts, read_outputs
-from pathmlm.evaluation.comparison.report import FORMATS, comparison_page, formatted
-from pathmlm.evaluation.comparison.scores import compare
-from pathmlm.evaluation.metrics import bleu_tokenizer, own_metrics
 from pathmlm.evaluation.report import versions
 from pathmlm.files import write_text
-from pathmlm.inference.loading import choose_placement
-from pathmlm.inference.output import writable
-from pathmlm.inference.resuming import journal_of
+from pathmlm.inference.journal import journal_of
 from pathmlm.parser import Parser
+
+if TYPE_CHECKING:
+    from pathmlm.data.schema.rows import Row
+    from pathmlm.evaluation.comparison.outputs import ModelSystem, Outputs
+
+EXAMPLE = "pathmlm compare runs/teacher runs/student --input test.jsonl --steps 2,4 --report comparison.html"
+USUAL = "input steps limit format output report overwrite metric lowercase batch_size device precision"
+FORMATS = {".json": "json", ".md": "markdown", ".tex": "latex", ".txt": "text"}
+"""The table's formats, by a file's ending."""
 
 
 def main(arguments: list[str]) -> None:
@@ -46,31 +49,31 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--batch_size", type=int, help="As for `generate`, for every model.")
     add_device_flags(parser)
     parser.add_class_arguments(Columns, "columns")
+    parser.offer_help(arguments, EXAMPLE, USUAL)
     parsed = parser.parse(arguments)
     refuse(at_least(1, parsed, "limit", "batch_size", prefix="--"))
     if not re.fullmatch(r"[\d, ]*", parsed.steps.strip("[]")):
         raise InputError(f"--steps takes numbers such as 1,2,4,8, not '{parsed.steps}'.")
     if parsed.output and Path(parsed.output).suffix not in FORMATS:
         raise InputError(f"--output must end in {', '.join(FORMATS)}. A page is written by --report.")
-    inputs = [parsed.input, *(name for system in parsed.systems if is_file_of_texts(name := _split(system)[0]))]
-    path, page = (name and writable(Path(name), inputs, parsed.overwrite) for name in (parsed.output, parsed.report))
-    if path and page and path.resolve() == page.resolve():
-        raise InputError("--output and --report name the same file. Change one.")
-    rows, own = (
-        read_references(parsed.input, settings_of(Columns, parsed.columns)),
-        own_metrics(parsed.metric, "--metric"),
-    )
-    rows = rows[: parsed.limit]
-    bleu_tokenizer([row.targets for row in rows], parsed.bleu_tokenizer)
+    _run(parsed)
 
-    systems = [_system(system, parsed, rows) for system in parsed.systems]
-    outputs: list[Outputs] = []
-    for system in systems:
-        outputs += [system] if isinstance(system, Outputs) else system.outputs(journal_of(path) if path else None)
-    comparison = compare(outputs, rows, parsed.bleu_tokenizer, parsed.lowercase, own) | {
-        "input": parsed.input,
-        "versions": versions(),
-    }
+
+def _run(parsed: Namespace) -> None:
+    from pathmlm.data.schema.rows import read_references
+    from pathmlm.evaluation.comparison.outputs import Outputs, is_file_of_texts
+    from pathmlm.evaluation.comparison.report import comparison_page, formatted
+    from pathmlm.evaluation.comparison.scores import compare
+    from pathmlm.evaluation.metrics import bleu_tokenizer, own_metrics
+
+    path, page = output_paths(parsed, filter(is_file_of_texts, (_split(system)[0] for system in parsed.systems)))
+    rows = read_references(parsed.input, settings_of(Columns, parsed.columns))[: parsed.limit]
+    own, outputs = own_metrics(parsed.metric, "--metric"), []
+    bleu_tokenizer([row.targets for row in rows], parsed.bleu_tokenizer)
+    for system in [_system(system, parsed, rows) for system in parsed.systems]:  # all are checked before any decodes
+        outputs += [system] if isinstance(system, Outputs) else system.outputs(path and journal_of(path))
+    comparison = compare(outputs, rows, parsed.bleu_tokenizer, parsed.lowercase, own)
+    comparison |= {"input": parsed.input, "versions": versions()}
     print(formatted(comparison, parsed.format), end="")
     if page:
         write_text(page, comparison_page(comparison, parsed.input))
@@ -84,7 +87,9 @@ def _split(system: str) -> list[str]:
     return [system] if Path(system).exists() else re.split(r",\s*(?=\w+=)", system)
 
 
-def _system(system: str, parsed: Namespace, rows: Sequence[Row]) -> Outputs | ModelSystem:
+def _system(system: str, parsed: Namespace, rows: Sequence["Row"]) -> "Outputs | ModelSystem":
+    from pathmlm.evaluation.comparison.outputs import TABLES, ModelSystem, is_file_of_texts, read_outputs
+
     (model, *settings), parser = _split(system), Parser(prog=system)
     parser.add_argument("--name", default=system)
     if is_file := is_file_of_texts(model):
@@ -92,13 +97,13 @@ def _system(system: str, parsed: Namespace, rows: Sequence[Row]) -> Outputs | Mo
     elif Path(model).suffix in (".txt", *TABLES):
         raise InputError(f"no such file: {model}. Check the path.")
     add_device_flags(parser)
-    add_decoding_flags(parser)
+    add_settings_flags(parser, Decoding)
     parser.set_defaults({name: parsed[name] for name in ("device", "precision", "compile", "batch_size")})
     try:
         own = parser.parse([{"compile=true": "--compile"}.get(setting, f"--{setting}") for setting in settings])
         if is_file:
             return read_outputs(own.name, Path(model), rows, parsed.input, settings_of(Columns, parsed.columns))
-        placement, steps = choose_placement(own.device, own.precision, own.compile), re.findall(r"\d+", parsed.steps)
+        placement, steps = placement_of(own), re.findall(r"\d+", parsed.steps)
         return ModelSystem(own.name, model, placement, settings_of(Decoding, own), list(map(int, steps)), rows)
     except InputError as error:
         raise InputError(str(error) if is_file else f"in {system}: {error}") from error

@@ -1,7 +1,6 @@
 """pathmlm eval"""
 
 import json
-from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,37 +8,27 @@ from typing import TYPE_CHECKING
 import rich
 from jsonargparse import Namespace
 
-from pathmlm.cli.flags import inference_parser, output_path, placed, settings_of
+from pathmlm.cli.flags import add_settings_flags, inference_parser, output_paths, placement_of, settings_of
 from pathmlm.data.schema.columns import Columns, QuestionColumns
-from pathmlm.data.schema.questions import holds_questions
-from pathmlm.data.schema.rows import read_references
 from pathmlm.decoding.config import Decoding
 from pathmlm.errors import InputError, at_least, refuse
-from pathmlm.evaluation.curves import checkpoints_of, curve_lines, curve_page, curve_table
-from pathmlm.evaluation.harness.baselines import baseline_backend, baseline_kind
-from pathmlm.evaluation.metrics import own_metrics
-from pathmlm.evaluation.report import generation_table, provenance, signature_lines, task_table
-from pathmlm.evaluation.systems import Report, against_references, baseline_on_tasks, masked_on_tasks
+from pathmlm.evaluation.report import generation_table, signature_lines, task_table
 from pathmlm.files import write_text
-from pathmlm.inference.generator import Generator
-from pathmlm.inference.inputs import few_shot_examples
-from pathmlm.inference.journal import Journal
-from pathmlm.inference.loading import Placement, open_executor
-from pathmlm.inference.resuming import identity, journal_of
-from pathmlm.plugins import code_hash
-from pathmlm.scoring.config import DEFAULT_SCORER, Scoring
+from pathmlm.inference.journal import journal_of
+from pathmlm.scoring.config import Scoring
 
 if TYPE_CHECKING:
     from pathmlm.evaluation.harness.tasks import Tasks
 
+EXAMPLE = "pathmlm eval FacebookAI/roberta-base --tasks arc_easy,piqa --limit 100 --output results.json"
+USUAL = """tasks data_dir input output overwrite limit shots examples scorer steps paths metric checkpoints batch_size
+    device devices precision"""
 DECODING, SCORING = ({field.name for field in fields(kind)} for kind in (Decoding, Scoring))
 
 
 def main(arguments: list[str]) -> None:
     parser = inference_parser("eval", "Run zero-shot --tasks, or the questions or references of an --input file.")
-    parser.add_argument(
-        "--tasks", help="Tasks of lm-evaluation-harness, or the suite `reasoning`, separated by commas."
-    )
+    parser.add_argument("--tasks", help="The harness's tasks, or the suite `reasoning`, separated by commas.")
     parser.add_argument("--data_dir", help="Read the tasks' data from DATA_DIR/task/split.jsonl, not from the hub.")
     parser.add_argument("--include_path", help="A folder with your own tasks, as the harness's YAML files.")
     parser.add_argument("--checkpoints", choices=["all"], help="Evaluate every checkpoint that a run folder has kept.")
@@ -47,8 +36,9 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--metric", action="append", default=[], help="Your own metric of the texts: module.function.")
     parser.add_argument("--limit", type=int, help="Use only the first rows.")
     parser.add_argument("--bleu_tokenizer", help="One of sacreBLEU's, such as zh. Default: chosen from the references.")
-    parser.add_class_arguments(Scoring, as_group=False, skip=DECODING & SCORING)
+    add_settings_flags(parser, Scoring, skip=DECODING)
     parser.add_class_arguments(QuestionColumns, "questions")
+    parser.offer_help(arguments, EXAMPLE, USUAL)
     parsed = parser.parse(arguments)
     if bool(parsed.tasks) == bool(parsed.input):
         raise InputError("give either --tasks NAMES or --input FILE.")
@@ -58,58 +48,47 @@ def main(arguments: list[str]) -> None:
         given, {"data_dir", "include_path"} if parsed.input else {"examples"}, "--tasks" if parsed.input else "--input"
     )
     _refuse_idle(given, set() if parsed.checkpoints else {"report"}, "--checkpoints")
-    settings_of(Scoring, parsed), settings_of(Decoding, parsed)  # to refuse them before the tasks are loaded
-    path, page = output_path(parsed.output, parsed), output_path(parsed.report, parsed)
-    checkpoints = checkpoints_of(Path(parsed.model)) if parsed.checkpoints else {}
+    _run(parsed, given, settings_of(Scoring, parsed), settings_of(Decoding, parsed))
 
-    def journal(weights: str, scorer: str | None = None) -> Journal:
-        flags, defaults = parser.flags_and_defaults(parsed)
-        return Journal(
-            path and journal_of(path), identity(weights, flags | {"scorer": scorer or DEFAULT_SCORER}, defaults)
-        )
 
-    with placed(parsed, path) as placement:
-        tasks = _tasks(parsed)
-        _refuse_unused(given, tasks, tasks is not None and baseline_kind(parsed.model) is not None)
-        if checkpoints:
-            reports = {
-                step: _evaluate(str(file), parsed, placement, tasks, journal) for step, file in checkpoints.items()
-            }
-            report: Report = {"checkpoints": [{"step": step} | own for step, own in reports.items()]}
-            rich.print(curve_table(reports))
-            print(curve_lines(reports))
-            if page:
-                write_text(page, curve_page(parsed.model, reports))
+def _run(parsed: Namespace, given: set[str], scoring: Scoring, decoding: Decoding) -> None:
+    from pathmlm.data.schema.rows import read_references
+    from pathmlm.evaluation import curves
+    from pathmlm.evaluation.harness.baselines import baseline_kind
+    from pathmlm.evaluation.metrics import own_metrics
+    from pathmlm.evaluation.systems import Evaluator, Report
+    from pathmlm.inference.inputs import few_shot_examples
+
+    (output, page), columns = output_paths(parsed), settings_of(Columns, parsed.columns)
+    checkpoints = curves.checkpoints_of(Path(parsed.model)) if parsed.checkpoints else {}
+    evaluator, tasks = Evaluator(placement_of(parsed), scoring, decoding, output and journal_of(output)), _tasks(parsed)
+    _refuse_unused(given, tasks, tasks is not None and baseline_kind(parsed.model) is not None)
+
+    def evaluate(model: str) -> Report:
+        if tasks:
+            report = evaluator.on_tasks(model, tasks, parsed.limit)
         else:
-            report = _evaluate(parsed.model, parsed, placement, tasks, journal)
-            rich.print(task_table(report) if tasks else generation_table(report["results"]))
-            if not tasks:
-                print(signature_lines(report["signatures"]))
-        if path:
-            write_text(path, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
-            journal_of(path).unlink(missing_ok=True)
+            own, rows = own_metrics(parsed.metric, "--metric"), read_references(parsed.input, columns)[: parsed.limit]
+            examples = few_shot_examples(parsed.examples, parsed.shots, columns)
+            report = evaluator.against_references(model, rows, examples, parsed.bleu_tokenizer, own)
+        report["pathmlm"] |= {name: parsed[name] for name in ("input", "examples", "shots", "data_dir")}
+        return report
 
-
-def _evaluate(
-    model: str, parsed: Namespace, placement: Placement, tasks: "Tasks | None", journal: Callable[..., Journal]
-) -> Report:
-    decoding, network = settings_of(Decoding, parsed), None
-    if tasks and (kind := baseline_kind(model)):
-        backend, weights = baseline_backend(model, kind, placement, parsed.batch_size)
-        report = baseline_on_tasks(backend, tasks, parsed.limit, journal(weights))
-    elif tasks:
-        with open_executor(model, placement, identified=bool(parsed.output)) as executor:
-            network, scoring = executor.network, settings_of(Scoring, parsed).for_model(executor.network.layout)
-            weights = network.fingerprint + code_hash(scoring.scorer, decoding.order, decoding.choice)
-            report = masked_on_tasks(executor, tasks, scoring, decoding, parsed.limit, journal(weights, scoring.scorer))
+    if checkpoints:
+        reports = {step: evaluate(str(file)) for step, file in checkpoints.items()}
+        report: Report = {"checkpoints": [{"step": step} | own for step, own in reports.items()]}
+        rich.print(curves.curve_table(reports))
+        print(curves.curve_lines(reports))
+        if page:
+            write_text(page, curves.curve_page(parsed.model, reports))
     else:
-        columns, own = settings_of(Columns, parsed.columns), own_metrics(parsed.metric, "--metric")
-        rows = read_references(parsed.input, columns)[: parsed.limit]
-        examples = few_shot_examples(parsed.examples, parsed.shots, columns)
-        with open_executor(model, placement, identified=bool(parsed.output)) as executor:
-            network, generator = executor.network, Generator(executor, decoding, examples)
-            report = against_references(generator, rows, parsed.bleu_tokenizer, own, journal(generator.fingerprint))
-    return report | {"pathmlm": provenance(dict(parsed.items()) | {"model": model}, network) | report["pathmlm"]}
+        report = evaluate(parsed.model)
+        rich.print(task_table(report) if tasks else generation_table(report["results"]))
+        if not tasks:
+            print(signature_lines(report["signatures"]))
+    if output:
+        write_text(output, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
+        journal_of(output).unlink(missing_ok=True)
 
 
 def _refuse_unused(given: set[str], tasks: "Tasks | None", is_baseline: bool) -> None:
@@ -129,6 +108,8 @@ def _refuse_idle(given: set[str], idle: set[str], needed: str) -> None:
 
 
 def _tasks(parsed: Namespace) -> "Tasks | None":
+    from pathmlm.data.schema.questions import holds_questions
+
     columns = settings_of(QuestionColumns, parsed.questions)
     if parsed.input and (
         settings_of(Columns, parsed.columns) != Columns() or not holds_questions(parsed.input, columns)

@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from pathmlm.errors import InputError
-from pathmlm.model.io.checkpoint import checkpoint_at
 from pathmlm.parser import Parser
-from pathmlm.training.checkpoints.export import export
 
 
 def main(arguments: list[str]) -> None:
@@ -14,11 +12,15 @@ def main(arguments: list[str]) -> None:
     )
     parser.add_argument("checkpoint", nargs="+", help="A .ckpt file, or a run folder for its newest one.")
     parser.add_argument("folder", help="The model folder to create.")
+    parser.offer_help(arguments, "pathmlm export runs/mine/checkpoints/best.ckpt models/mine", "")
     parsed = parser.parse(arguments)
     folder = Path(parsed.folder)
     if folder.suffix == ".ckpt":
         raise InputError(f"{folder} is a checkpoint's name. End the command with the model folder to create.")
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} already exists. Name a new folder.")
+    from pathmlm.model.io.checkpoint import checkpoint_at
+    from pathmlm.training.checkpoints.export import export
+
     export([checkpoint_at(Path(name)) for name in parsed.checkpoint], folder)
     print(folder)

@@ -1,57 +1,53 @@
 """The flags that the verbs of inference share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import fields, replace
+from collections.abc import Collection, Iterable
+from dataclasses import fields
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any
 
 from jsonargparse import Namespace
 
 from pathmlm.data.schema.columns import Columns
 from pathmlm.decoding.config import LISTS, Decoding
-from pathmlm.inference.loading import Placement, choose_placement
-from pathmlm.inference.output import writable
-from pathmlm.inference.resuming import kept_precision
+from pathmlm.errors import InputError
 from pathmlm.parser import Parser
+from pathmlm.settings import Settings, descriptions
 
-Settings = TypeVar("Settings")
+if TYPE_CHECKING:
+    from pathmlm.inference.loading import Placement
 
 
 def inference_parser(verb: str, description: str) -> Parser:
     parser = Parser(prog=f"pathmlm {verb}", description=description)
     parser.add_argument("model", help="A model folder, a run folder, a checkpoint, or a hub id.")
-    parser.add_argument(
-        "--input", help="A file, a pattern of files, or a hub set as owner/name[:configuration][@split]."
-    )
-    parser.add_argument(
-        "--output", help="The file to write. With it, the same command continues after an interruption."
-    )
+    parser.add_argument("--input", help="A file, a pattern of files, or a hub set: owner/name[:configuration][@split].")
+    parser.add_argument("--output", help="The file to write. With it, an interrupted command can be continued.")
     parser.add_argument("--overwrite", action="store_true", help="Replace the output file if it exists.")
     parser.add_argument("--examples", help="A file like --input, with the examples for --shots.")
     parser.add_argument("--shots", type=int, help="Examples before each input. Default: none, or a task's own.")
     parser.add_argument("--devices", type=int, default=1, help="Share the rows among this many GPUs, or CPU processes.")
     add_device_flags(parser)
-    add_decoding_flags(parser)
+    add_settings_flags(parser, Decoding)
     parser.add_class_arguments(Columns, "columns")
     return parser
 
 
 def add_device_flags(parser: Parser) -> None:
     parser.add_argument("--device", default="auto", help="A torch device, or auto for a GPU where there is one.")
-    parser.add_argument(
-        "--precision",
-        default="auto",
-        help="fp32, bf16, int8 (on a CPU), or auto: bf16 on a GPU that has it, else fp32.",
-    )
+    parser.add_argument("--precision", default="auto", help="fp32, bf16, int8 (on a CPU), or auto: bf16 on a GPU.")
     parser.add_argument("--compile", action="store_true", help="Decode through torch.compile and CUDA graphs.")
 
 
-def add_decoding_flags(parser: Parser) -> None:
-    parser.add_class_arguments(Decoding, as_group=False, skip=set(LISTS))
-    parser.add_argument("--stop", action="append", default=[], help=r"End a text before this string; \n is a newline.")
-    parser.add_argument("--include", action="append", default=[], help="A phrase that the text must hold.")
-    parser.add_argument("--exclude", action="append", default=[], help="A word that the text must not hold.")
+def add_settings_flags(parser: Parser, kind: type, skip: Collection[str] = ()) -> None:
+    """A flag for each field. A list's flag may be repeated, and a function is given by its name."""
+    own = [name for name in (*LISTS, "order", "choice", "scorer") if hasattr(kind, name)]
+    parser.add_class_arguments(kind, as_group=False, skip={*own, *skip})
+    texts = descriptions(kind)
+    for name in own:
+        form: dict[str, Any] = (
+            {"action": "append", "default": []} if name in LISTS else {"default": getattr(kind, name)}
+        )
+        parser.add_argument(f"--{name}", help=texts[name], **form)
 
 
 def settings_of(kind: type[Settings], parsed: Namespace) -> Settings:
@@ -61,14 +57,18 @@ def settings_of(kind: type[Settings], parsed: Namespace) -> Settings:
     return kind(**values)
 
 
-def output_path(name: str | None, parsed: Namespace) -> Path | None:
-    return None if name is None else writable(Path(name), [parsed.input, parsed.examples], parsed.overwrite)
+def output_paths(parsed: Namespace, inputs: Iterable[str | None] = ()) -> tuple[Path | None, Path | None]:
+    """The files of --output and --report, once it is known that they may be written."""
+    from pathmlm.inference.output import writable
+
+    read, names = [parsed.input, parsed.get("examples"), *inputs], (parsed.output, parsed.get("report"))
+    output, report = (None if name is None else writable(Path(name), read, parsed.overwrite) for name in names)
+    if output and report and output.resolve() == report.resolve():
+        raise InputError("--output and --report name the same file. Change one.")
+    return output, report
 
 
-@contextmanager
-def placed(parsed: Namespace, output: Path | None) -> Iterator[Placement]:
-    """Where the model runs. `parsed` gets the chosen device and precision in place of `auto`."""
-    placement = choose_placement(parsed.device, parsed.precision, parsed.compile, parsed.devices)
-    with kept_precision(placement.precision, output if parsed.precision == "auto" else None) as precision:
-        parsed.device, parsed.precision = str(placement.device), precision
-        yield replace(placement, precision=precision)
+def placement_of(parsed: Namespace) -> "Placement":
+    from pathmlm.inference.loading import choose_placement
+
+    return choose_placement(parsed.device, parsed.precision, parsed.compile, parsed.get("devices", 1))

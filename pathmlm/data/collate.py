@@ -4,99 +4,68 @@ Every rank masks the whole optimiser step, and keeps its share. So each knows th
 communication, and a step holds the same examples and masks on any number of devices. All this runs in data workers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.data.cache.store import Example, Store
-from pathmlm.data.sampling.sampler import Position, Step
-from pathmlm.data.sampling.shuffling import by_length, equal_parts
-from pathmlm.model.packed.batch import Ids, PackedBatch
-from pathmlm.model.packed.packing import Sources, lengths_of, pad
+from pathmlm.data.cache.store import Example
+from pathmlm.data.sampling.sampler import Position
 from pathmlm.model.runtime.transfer import from_arrays, map_tensors, to_device
 from pathmlm.randomness import rng_at, seed_at
 from pathmlm.sequences import batched
 from pathmlm.text.layout import Layout
-
-
-class Masked(NamedTuple):
-    """A corrupted target."""
-
-    inputs: list[int]
-    chosen: list[bool]
-    """The positions that the loss is taken on; never none."""
-    prefix: "Masked | None" = None
-    """Where the text was split: the part before this one, which joins the source."""
-
-
-Masking = Callable[[Ids, Layout, np.random.Generator], Masked]
+from pathmlm.text.tokenizer import Ids
 
 
 class MaskedExample(NamedTuple):
     """An example as one epoch masks it."""
 
-    example: Example
-    masked: Masked
-    place: int
+    source: Ids
+    target: Ids
+    inputs: Ids
+    """The source and the target together, as the model sees them."""
+    chosen: np.ndarray
+    """The positions of `inputs` that the loss is taken on."""
+    place: int = 0
     """Its place in the optimiser step."""
-    seed: int
+    seed: int = 0
     """For any further random choice about it."""
     references: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Totals:
-    """Counts over a whole optimiser step, or the whole validation set."""
+Masking = Callable[[Example, Layout, np.random.Generator], MaskedExample]
+
+
+class Counts(NamedTuple):
+    """What a loss is divided by."""
 
     examples: int
-    masked: int
+    masks: int
     target_tokens: int
     tokens: int
 
     @classmethod
     def of(cls, rows: Sequence[MaskedExample]) -> Self:
-        masked = sum(sum(part.chosen) for row in rows for part in (row.masked, row.masked.prefix) if part)
-        target_tokens = sum(len(row.example.target) for row in rows)
-        return cls(len(rows), masked, target_tokens, target_tokens + sum(len(row.example.source) for row in rows))
-
-
-class Tensors(NamedTuple):
-    inputs: PackedBatch
-    """It reads the masked positions. Where the sources have masks too, their columns stand before the targets'."""
-    gold: Tensor
-    """The true tokens, in the same columns."""
-    lengths: Tensor  # [targets]
-    owners: Tensor
-    """[targets]: the row of each one's source."""
-    sources: PackedBatch | None
-    """For the length head under full attention, where the sources in `inputs` can see how long the target is."""
-    source_tokens: Tensor
-    """[targets, source width], padded with −1."""
-
-
-class Part(NamedTuple):
-    """The examples of one micro-batch."""
-
-    rows: Sequence[MaskedExample]
-    totals: Totals
-    counts: bool = True
-    """False for a filler that only keeps the ranks in step."""
+        masks, target_tokens = sum(int(row.chosen.sum()) for row in rows), sum(len(row.target) for row in rows)
+        return cls(len(rows), masks, target_tokens, sum(len(row.inputs) for row in rows))
 
 
 @dataclass
-class MicroBatch:
-    """What one pass trains on."""
+class Batch:
+    """A micro-batch: what one pass trains on."""
 
-    tensors: tuple[object, ...]
-    """`Tensors`, unless the stage packs its own."""
-    totals: Totals
-    counts: bool
-    source_columns: int = 0
-    """How many of the columns of `gold` are the sources'."""
+    rows: Sequence[MaskedExample]
+    counts: Counts
+    step_counts: Counts
+    """The counts of the whole optimiser step, or of the whole validation set."""
+    tensors: Any = None
+    """The rows as the stage packs them."""
+    is_filler: bool = False
+    """Whether it only keeps the ranks in step."""
     after: tuple[Position, ...] = ()
     """Where each stream goes on after this step."""
     waited: float = 0.0
@@ -122,74 +91,55 @@ class MicroBatch:
 class Collator:
     layout: Layout
     masking: Masking
-    seed: int
+    pack: Callable[[Sequence[MaskedExample]], object]
     micro_size: int
     rank: int = 0
     ranks: int = 1
 
-    def __call__(self, step: Step) -> list[MicroBatch]:
-        rows = _sorted(self.mask(step))
-        if len(rows) == len(step.items):
+    def __call__(self, step: Sequence[Item]) -> list[Batch]:
+        """This rank's micro-batches of an optimiser step."""
+        rows = by_length(self.mask(step))
+        if len(rows) == len(step):
             groups = [list(group) for group in batched(rows, self.micro_size)]
         else:  # packed text
-            sizes = [len(row.example.source) + len(row.example.target) for row in rows]
-            groups = [rows[part] for part in equal_parts(sizes, len(step.items) // self.micro_size)]
-        totals, own = Totals.of(rows), groups[self.rank :: self.ranks]
-        return [replace(self.training_batch(Part(group, totals)), after=step.after) for group in own]
+            groups = [
+                rows[part] for part in equal_parts([len(row.inputs) for row in rows], len(step) // self.micro_size)
+            ]
+        counts, own = Counts.of(rows), groups[self.rank :: self.ranks]
+        return [Batch(group, Counts.of(group), counts, self.pack(group), after=step[-1].after) for group in own]
 
-    def mask(self, step: Step) -> list[MaskedExample]:
+    def mask(self, items: Iterable[Item]) -> list[MaskedExample]:
         rows: list[MaskedExample] = []
-        for examples, address, references in step.items:
-            for piece, example in enumerate(examples):
-                row = self._masked(example, len(rows), self.seed, *address, *([piece] if piece else []))
-                rows.append(row._replace(references=references))
+        for item in items:
+            for piece, example in enumerate(item.examples):
+                address = (*item.address, piece) if piece else item.address
+                row = self.masking(example, self.layout, rng_at("mask", *address))
+                rows.append(row._replace(place=len(rows), seed=seed_at("draw", *address), references=item.references))
         return rows
 
-    def validation_parts(self, store: Store) -> list[Part]:
-        """The same masks in every run, and as many parts for every rank."""
-        rows = self.validation_rows(store)
-        totals = Totals.of(rows)
-        parts = [Part(group, totals) for group in batched(_sorted(rows), self.micro_size)]
+    def validation_batches(self, items: Iterable[Item]) -> list[Batch]:
+        """This rank's, yet to be packed. Every rank gets the same number."""
+        rows = self.mask(items)
+        counts = Counts.of(rows)
+        batches = [Batch(group, Counts.of(group), counts) for group in batched(by_length(rows), self.micro_size)]
         # Shuffled, so that trainer.limit_val_batches does not pick the shortest rows.
-        parts = [parts[i] for i in rng_at("validation").permutation(len(parts))]
-        parts += [Part(rows[:1], totals, counts=False)] * (-len(parts) % self.ranks)
-        return parts[self.rank :: self.ranks]
-
-    def validation_rows(self, store: Store) -> list[MaskedExample]:
-        return [self._masked(example, i, "validation", i) for i, example in enumerate(store.examples())]
-
-    def training_batch(self, part: Part) -> MicroBatch:
-        """A stage may add to it."""
-        return self.micro_batch(part)
-
-    def micro_batch(self, part: Part) -> MicroBatch:
-        source_ids, targets = zip(*(row.example for row in part.rows), strict=True)
-        masked, prefix = [row.masked for row in part.rows], self.layout.attention == "prefix"
-        gold, chosen, lengths = pad(targets), pad([row.chosen for row in masked], bool), lengths_of(targets)
-        if prefixes := [row.prefix for row in masked if row.prefix]:
-            sources, owners = Sources([row.inputs for row in prefixes], prefix), np.arange(len(prefixes))
-        else:
-            sources, owners = Sources.distinct(source_ids, prefix)
-        inputs = sources.pack(owners, lengths, gold.shape[1])
-        inputs = inputs.with_targets(torch.from_numpy(pad([row.inputs for row in masked])))
-        if columns := sources.ids.shape[1] * bool(prefixes):
-            gold = np.hstack([pad(source_ids), gold])
-            chosen = np.hstack([pad([row.chosen for row in prefixes], bool), chosen])
-            inputs = inputs._replace(places=torch.hstack([inputs.groups[0].queries.places[:, :columns], inputs.places]))
-        inputs = inputs.reading(torch.from_numpy(chosen), int(chosen.sum()))
-        alone = sources.pack_alone() if self.layout.kind == "pair" and not prefix else None
-        own, source_tokens = map(torch.from_numpy, (owners, sources.padded(owners)))
-        tensors = Tensors(inputs, torch.from_numpy(gold), torch.from_numpy(lengths), own, alone, source_tokens)
-        return MicroBatch(tensors, part.totals, part.counts, columns)
-
-    def _masked(self, example: Example, place: int, *address: int | str) -> MaskedExample:
-        masked = self.masking(example.target, self.layout, rng_at("mask", *address))
-        if prefix := masked.prefix:
-            (opening, text), split = example, len(prefix.inputs)
-            example = Example(opening + text[:split], text[split:])
-            masked = masked._replace(prefix=Masked([*opening, *prefix.inputs], [False] * len(opening) + prefix.chosen))
-        return MaskedExample(example, masked, place, seed_at("draw", *address))
+        batches = [batches[i] for i in rng_at("validation").permutation(len(batches))]
+        batches += [Batch(rows[:1], Counts.of(rows[:1]), counts, is_filler=True)] * (-len(batches) % self.ranks)
+        return batches[self.rank :: self.ranks]
 
 
-def _sorted(rows: list[MaskedExample]) -> list[MaskedExample]:
-    return [rows[i] for i in by_length([row.example for row in rows])]
+def by_length(rows: Sequence[MaskedExample]) -> list[MaskedExample]:
+    """Sort from short to long, with the examples of one source side by side."""
+    longest: dict[Ids, int] = {}
+    for row in rows:
+        longest[row.source] = max(longest.get(row.source, 0), len(row.inputs))
+    return sorted(rows, key=lambda row: (longest[row.source], row.source, len(row.target)))
+
+
+def equal_parts(sizes: Sequence[int], count: int) -> list[slice]:
+    """Cut a sequence into `count` parts, none empty, whose sizes add up to about the same."""
+    sums, cuts = np.cumsum(sizes), [0]
+    for part in range(1, count + 1):
+        even = int(np.searchsorted(sums, sums[-1] * part / count, side="right"))
+        cuts.append(min(max(even, cuts[-1] + 1), len(sizes) - count + part))
+    return [slice(*cuts[part : part + 2]) for part in range(count)]

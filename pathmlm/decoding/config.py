@@ -1,28 +1,28 @@
-"""The settings of generating. The field docstrings are the help text."""
+"""The settings of generating. The field docstrings are the help text, and importing this loads no torch."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, fields
-from typing import TypeVar
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 from pathmlm import plugins
-from pathmlm.decoding.rerank.choice import CHOICES
-from pathmlm.decoding.search.orders import ORDERS
-from pathmlm.decoding.search.proposals import PROPOSALS
 from pathmlm.errors import at_least, refuse, unknown
 
 DEFAULT_STEPS = 8
-Settings = TypeVar("Settings")
+ORDER_NAMES = ("confidence", "margin", "entropy", "left_to_right", "random", "spaced", "learned")
+PROPOSAL_NAMES = ("swap", "exact", "windows")
+CHOICE_NAMES = ("stored", "consensus")
 
-SEARCH = ("steps", "paths", "order", "proposals", "threshold", "choice", "samples")
+SEARCH = ("steps", "paths", "order", "proposals", "choice", "samples")
 CONSTRAINTS = ("starts_with", "ends_with", "include", "exclude")
 USED_BY = {
     "parallel": (*SEARCH, "length", "lengths", "crf", "judge", "n_best", *CONSTRAINTS),
     "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
     "left_to_right": ("beams", "max_tokens", "stop", "skip_blank", "trailing_masks"),
-    "gibbs": ("length", "sites", "iterations", "metropolis"),
+    "gibbs": ("length", "sites", "iterations"),
     "autoregressive": ("beams",),
 }
 """The methods, each with the settings that not all of them use."""
+NOT_FOR_FILLING: tuple[str, ...] = ("length", "lengths", "truncate", "method", "starts_with", "ends_with", "include")
+NOT_FOR_FILLING += tuple({name for names in USED_BY.values() for name in names} - set(USED_BY["parallel"]))
 LISTS = ("stop", "include", "exclude")
 SITES = ("random_site", "sequential", "parallel")
 
@@ -37,22 +37,20 @@ class Decoding:
     """How to decode."""
 
     steps: int | None = None
-    """Decoding steps, at most one per token. Default: 8, or no limit with `threshold`."""
+    """Decoding steps, at most one per token. Default: 8."""
     paths: int = 1
     """Paths kept for each length. One path is Mask-Predict."""
     lengths: int = 1
     """How many of the most probable lengths to decode."""
     length: int | None = None
     """Decode exactly this many tokens; a pair model's closing token is one of them."""
-    order: str | None = None
+    order: str | plugins.Order | None = None
     """What to keep first: confidence, spaced, margin, entropy, left_to_right, random, learned, or your own
     module.function. Default: learned if the model has an order head, else confidence."""
     proposals: str = "swap"
     """How a path branches: `swap`, `exact` for the true best re-mask sets, or `windows` for whole stretches."""
-    threshold: float | None = None
-    """Adaptive steps: keep every token above this probability, and at least one per step."""
-    choice: str = "stored"
-    """How the final text is picked among the candidates: stored, rescore, consensus or module.function."""
+    choice: str | plugins.Choice = "stored"
+    """How the final text is picked among the candidates: stored, consensus or your own module.function."""
     samples: int = 1
     """Candidates to sample independently for each length."""
     temperature: float | None = None
@@ -72,8 +70,8 @@ class Decoding:
     after `prefix_suffix` training, and else left_to_right. An autoregressive model has only `autoregressive`."""
     max_tokens: int = 48
     """`blocks`, `left_to_right`: the most tokens to write."""
-    stop: tuple[str, ...] = ()
-    """`blocks`, `left_to_right`: end the text before any of these strings."""
+    stop: Sequence[str] = ()
+    """`blocks`, `left_to_right`: end the text before any of these strings. In a flag, \\n is a newline."""
     block: int = 16
     """`blocks`: the tokens in one block."""
     beams: int = 1
@@ -84,8 +82,6 @@ class Decoding:
     """`gibbs`: what an iteration resamples: random_site, sequential, or parallel for all tokens."""
     iterations: int = 500
     """`gibbs`: the first half draw on the full distribution, and the rest on `top_k`, by default 100."""
-    metropolis: bool = False
-    """`gibbs`: accept or reject each change by Metropolis-Hastings, at one more pass per token and iteration."""
     skip_blank: bool = False
     """`blocks`, `left_to_right`: ignore stop strings, such as a newline, in the blank space before the first word."""
     crf: bool = True
@@ -99,16 +95,16 @@ class Decoding:
     """The text must begin with this."""
     ends_with: str = ""
     """The text must end with this."""
-    include: tuple[str, ...] = ()
+    include: Sequence[str] = ()
     """Phrases that the text must hold. Placing them takes one more pass."""
-    exclude: tuple[str, ...] = ()
+    exclude: Sequence[str] = ()
     """Words or phrases that the text must not hold, in any case."""
 
     def __post_init__(self) -> None:
         for name in LISTS:
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
-        if isinstance(self.n_best, int) and self.paths == self.lengths == self.samples == 1 and not self.threshold:
+        if isinstance(self.n_best, int) and self.paths == self.lengths == self.samples == 1:
             object.__setattr__(self, "paths", max(1, self.n_best))
         refuse(self._problems())
 
@@ -138,21 +134,21 @@ class Decoding:
             return
         yield from at_least(1, self, *counts)
         yield from at_least(0, self, "temperature", "trailing_masks")
-        yield from within_limits(self)
-        for name in ("top_p", "threshold"):
-            if (value := getattr(self, name)) is not None and not 0 < value <= 1:
-                yield f"{name} must lie above 0 and at most at 1, not {value}."
-        yield from plugins.problems("order", self.order, ORDERS) + plugins.problems("choice", self.choice, CHOICES)
-        tables: dict[str, Collection[str]] = {"proposals": PROPOSALS, "method": USED_BY, "sites": SITES}
+        yield from over_limits(self)
+        if self.paths * self.lengths * self.samples > MAX_CANDIDATES:
+            yield f"paths × lengths × samples can be at most {MAX_CANDIDATES}. Lower one of them."
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            yield f"top_p must lie above 0 and at most at 1, not {self.top_p}."
+        yield from plugins.problems("order", self.order, ORDER_NAMES)
+        yield from plugins.problems("choice", self.choice, CHOICE_NAMES)
+        tables: dict[str, Collection[str]] = {"proposals": PROPOSAL_NAMES, "method": USED_BY, "sites": SITES}
         for name, table in tables.items():
             if (value := getattr(self, name)) is not None and value not in table:
                 yield unknown(name, value, table)
-        if self.proposals == "exact" and self.order in ORDERS and not ORDERS[self.order].additive:
+        if self.proposals == "exact" and self.order in ("spaced", "learned"):
             yield f"order `{self.order}` is not additive, so it has no exact proposals. Use proposals `swap`."
         if self.length is not None and self.lengths > 1:
             yield "length fixes the length, and lengths tries several. Give one of them."
-        if self.threshold is not None and self.paths > 1:
-            yield "threshold decides what is kept, which leaves no paths to choose from. Give one of them."
         if self.judge and self.choice != "stored":
             yield "judge and choice both pick the final text. Give one of them."
         if self.judge and self.paths * self.lengths * self.samples == 1:
@@ -163,7 +159,7 @@ class Decoding:
             yield "beams finds the likeliest text, and sampling draws one. Give one of them."
         if not all(isinstance(stop, str) and stop for stop in self.stop):
             yield "stop takes strings that are not empty."
-        if not all(isinstance(phrase, str) and phrase.strip() for phrase in self.include + self.exclude):
+        if not all(isinstance(phrase, str) and phrase.strip() for phrase in (*self.include, *self.exclude)):
             yield "include and exclude take strings that are not blank."
         if not isinstance(self.starts_with, str) or not isinstance(self.ends_with, str):
             yield "starts_with and ends_with each take one string, for all sources."
@@ -173,22 +169,9 @@ class Decoding:
             yield f"n_best is {self.n_best}, but there are fewer candidates. Raise paths, lengths or samples."
         if self.method == "gibbs" and self.temperature == 0:
             yield "method `gibbs` samples. Raise temperature."
-        if self.metropolis and (
-            self.sites == "parallel" or self.top_k or self.top_p or self.temperature not in (None, 1)
-        ):
-            yield "metropolis needs one site at a time and the full distribution. Drop top_k, top_p and temperature."
 
 
-def within_limits(settings: object) -> Iterator[str]:
+def over_limits(settings: object) -> Iterator[str]:
     for name, limit in LIMITS.items():
         if (getattr(settings, name, None) or 0) > limit:
             yield f"{name} can be at most {limit}, not {getattr(settings, name)}."
-    if isinstance(settings, Decoding) and settings.paths * settings.lengths * settings.samples > MAX_CANDIDATES:
-        yield f"paths × lengths × samples can be at most {MAX_CANDIDATES}. Lower one of them."
-
-
-def settings_from(kind: type[Settings], values: Mapping[str, object]) -> Settings:
-    """Build settings from keyword arguments, naming the nearest for an unknown one. A function gets a name."""
-    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
-    refuse(unknown("setting", name, names) for name in values if name not in names)
-    return kind(**{name: plugins.register(value) if callable(value) else value for name, value in values.items()})

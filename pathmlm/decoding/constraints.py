@@ -10,14 +10,14 @@ import torch
 
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.search.state import Start
-from pathmlm.decoding.search.trace import Candidate
+from pathmlm.decoding.search.trace import DecodingPath
 from pathmlm.errors import InputError
 from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids
 from pathmlm.model.packed.packing import Sources, lengths_of, pad
 from pathmlm.model.runtime.transfer import download, to_device, upload
 from pathmlm.text.languages import UNSPACED
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 
 
 class GivenTokens:
@@ -32,7 +32,7 @@ class GivenTokens:
         self.count = len(self.start) + len(self.end) + sum(map(len, self.phrases))
 
     def framed(self, blank: Ids) -> Ids:
-        """The last token is the closing one, or a mask for it."""
+        """Put the start and the end into a blank, whose last token is the closing one or a mask for it."""
         if not self.count:
             return blank
         closing = self.layout.sep_id if self.end else blank[-1]
@@ -40,11 +40,14 @@ class GivenTokens:
 
     @torch.no_grad()
     def with_phrases(self, network: Network, sources: Sources, starts: Sequence[Start]) -> list[Start]:
-        """One pass tells how likely each of their tokens is at each mask. They go where that adds up to most."""
+        """Place the phrases where their tokens' log-probabilities, from one pass, add up to most."""
         if not self.phrases:
             return list(starts)
         targets, wanted = [start.target for start in starts], list(chain.from_iterable(self.phrases))
-        tokens, columns = torch.from_numpy(pad(targets)), upload(np.array(wanted), network.device)
+        tokens, columns = (
+            torch.from_numpy(pad(targets)),
+            network.projection.columns[upload(np.array(wanted), network.device)],
+        )
         masked = (tokens == self.layout.mask_id) & torch.from_numpy(pad([[True] * len(one) for one in targets], bool))
         batch = sources.pack(np.array([start.source for start in starts]), lengths_of(targets), tokens.shape[1])
         batch = to_device(batch.with_targets(tokens).reading(masked, int(masked.sum())), network.device)
@@ -89,7 +92,7 @@ class ExcludedWords:
         forms = [f" {form(word.strip())}" for word in self.words for form in (str, str.lower, str.upper, str.title)]
         return sorted({ids[0] for ids in self.layout.encode(forms) if len(ids) == 1})
 
-    def culprit(self, candidate: Candidate) -> int | None:
+    def culprit(self, candidate: DecodingPath) -> int | None:
         """The longest generated token in an excluded word, if the text has one."""
         tokens = candidate.tokens
         spans = (
@@ -103,7 +106,7 @@ class ExcludedWords:
 
 
 def whole_words(words: Sequence[str], flags: int) -> regex.Pattern:
-    """In a script without spaces, any occurrence counts."""
+    """A pattern for any of the words, standing whole. In a script without spaces, any occurrence counts."""
     stripped = [word.strip() for word in words]
     edges = [("", "") if UNSPACED.search(word) else (r"(?<!\w)", r"(?!\w)") for word in stripped]
     return regex.compile(

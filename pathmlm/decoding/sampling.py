@@ -1,20 +1,36 @@
 """Choosing a token from its distribution."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from pathmlm.model.network import Network
+from pathmlm.model.runtime.transfer import upload
 
-def without_special(logp: Tensor, banned: Tensor, closing_id: int, may_close: Tensor | bool) -> Tensor:
-    """Rule out the `banned` ids in `logp` [n, vocabulary], in place, and the closing one unless `may_close` [n]."""
-    if isinstance(may_close, Tensor):
-        logp[:, closing_id].masked_fill_(~may_close, -torch.inf)
-    elif not may_close:
-        logp[:, closing_id].fill_(-torch.inf)
-    return logp.index_fill_(1, banned, -torch.inf)
+
+class AllowedTokens:
+    """What decoding may write: ordinary tokens but the `excluded`, and the closing one where it is told."""
+
+    def __init__(self, network: Network, excluded: Sequence[int] = ()) -> None:
+        self.banned, self.closing = network.banned(), network.projection.column(network.layout.sep_id)
+        if excluded:
+            columns = np.flatnonzero(np.isin(network.projection.host_ids, excluded))
+            self.banned = torch.cat([self.banned, upload(columns, network.device)])
+
+    def logp(self, logits: Tensor, may_close: Tensor | bool) -> Tensor:
+        """Log-probabilities [n, columns], and −∞ for what is not allowed. `may_close` is one flag, or n."""
+        logp = logits.log_softmax(-1)
+        if isinstance(may_close, Tensor):
+            logp[:, self.closing].masked_fill_(~may_close, -torch.inf)
+        elif not may_close:
+            logp[:, self.closing].fill_(-torch.inf)
+        return logp.index_fill_(1, self.banned, -torch.inf)
 
 
 def sample(logp: Tensor, uniforms: Tensor, temperature: float, top_k: int | None, top_p: float | None) -> Tensor:
-    """One token [n] from each row of `logp` [n, vocabulary], by inverting its distribution at `uniforms` [n]."""
+    """Draw one column [n] from each row of `logp` [n, columns], by inverting its distribution at `uniforms` [n]."""
     tokens = None
     if top_k is not None or top_p is not None:
         logp, tokens = logp.topk(min(top_k or logp.shape[1], logp.shape[1]))

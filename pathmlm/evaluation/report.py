@@ -1,4 +1,4 @@
-"""Results as tables, and the record of what made them."""
+"""Results as tables."""
 
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
@@ -6,18 +6,6 @@ from typing import Any
 
 from rich import box
 from rich.table import Table
-
-from pathmlm.model.network import Network
-
-
-def provenance(flags: Mapping[str, object], network: Network | None = None) -> dict[str, object]:
-    """What a reader needs, beside the settings, to make a result again."""
-    facts = {name: flags[name] for name in ("model", "precision", "devices", "input", "examples", "shots", "data_dir")}
-    if network:
-        facts |= {"layout": network.layout.kind, "attention": network.layout.attention}
-        facts["layout_version"] = network.layout.version
-    facts["device"] = str(flags["device"])
-    return facts | {"versions": versions()}
 
 
 def versions() -> dict[str, str]:
@@ -27,7 +15,7 @@ def versions() -> dict[str, str]:
 
 
 def signature_lines(signatures: Mapping[str, str]) -> str:
-    """To print under `generation_table`, each whole on its line, so that it can be copied into a paper."""
+    """Each metric's signature, whole on its line, so that it can be copied into a paper."""
     return "\n".join(f"{name}: {signature}" for name, signature in signatures.items())
 
 

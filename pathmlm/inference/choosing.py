@@ -1,21 +1,17 @@
 """From multiple-choice questions to their options' log-probabilities, in one pass for each."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-import torch
-
-from pathmlm.errors import InputError, RowCount, check_number
+from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.devices import Executor
-from pathmlm.model.network import Network
-from pathmlm.model.packed.questions import Question, encode_questions, fitted, option_logp, pack_questions
 from pathmlm.model.runtime.memory import batch_limit, inference_cost
-from pathmlm.model.runtime.transfer import download, to_device
 from pathmlm.scoring.config import Scoring
+from pathmlm.scoring.multiple_choice import choose_batch
 from pathmlm.sequences import batched_within
 from pathmlm.text.layout import Layout
+from pathmlm.text.questions import Question, encode_questions, fitted
 
 log = logging.getLogger(__name__)
 
@@ -46,19 +42,4 @@ def choose(questions: Sequence[Question], settings: Scoring, executor: Executor)
         cost = inference_cost(network.backbone.config, network.packed, len(question.source), longest, count)
         return batch_limit(cost, executor.device, settings.batch_size)
 
-    return chain.from_iterable(executor.map(_choose_batch, batched_within((one, limit(one)) for one in questions)))
-
-
-@torch.no_grad()
-def _choose_batch(network: Network, questions: Sequence[Question]) -> list[list[float]]:
-    """The options are sorted, so that not even the rounding depends on their order. Equal ones share a place."""
-    ordered = [question._replace(options=tuple(sorted(set(question.options)))) for question in questions]
-    batch = to_device(pack_questions(ordered, network.packed), network.device)
-    found = zip(questions, ordered, download(option_logp(network, batch))[0].tolist(), strict=True)
-    return [
-        [
-            check_number(logp[own.options.index(option)]) - math.log(given.options.count(option))
-            for option in given.options
-        ]
-        for given, own, logp in found
-    ]
+    return chain.from_iterable(executor.map(choose_batch, batched_within((one, limit(one)) for one in questions)))

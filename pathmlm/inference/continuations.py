@@ -1,20 +1,20 @@
 """From texts to scores: fitting contexts to the model, and batching."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
 from pathmlm.data.schema.prompts import Source, prompt_for
-from pathmlm.decoding.likelihood import GoldTexts
 from pathmlm.errors import InputError, RowCount, check_number
 from pathmlm.inference.devices import Executor
 from pathmlm.model.network import Network
 from pathmlm.model.runtime.memory import batch_limit, inference_cost
 from pathmlm.model.runtime.transfer import download
-from pathmlm.scoring.config import EMPTY_CONTEXT, Scoring
-from pathmlm.scoring.registry import scorer_for
+from pathmlm.scoring.config import Scoring
+from pathmlm.scoring.likelihood import GoldTexts
+from pathmlm.scoring.scorers import scorer_for
 from pathmlm.sequences import batched_within
 from pathmlm.text.layout import Continuation, Layout
 
@@ -27,9 +27,6 @@ class Score(NamedTuple):
     logp: float
     greedy: bool
     """Whether every token was the most probable one wherever it was read."""
-
-
-Run = Callable[[list[Continuation]], Iterable[tuple[float, bool]]]
 
 
 def prepare(layout: Layout, pairs: Sequence[tuple[Source, str]], settings: Scoring) -> tuple[list[Continuation], int]:
@@ -45,20 +42,6 @@ def prepare(layout: Layout, pairs: Sequence[tuple[Source, str]], settings: Scori
         log.warning("%s Cutting the left end of their contexts.", found)
     fitted = [t._replace(source=layout.shorten(t.source, layout.max_length - len(t.target), "end")) for t in texts]
     return fitted, too_long.count
-
-
-def score_pairs(
-    layout: Layout, pairs: Sequence[tuple[Source, str]], settings: Scoring, run: Run
-) -> tuple[list[Score], int]:
-    """`prepare`, then `run`. With `pmi`, each different continuation is also scored once after the empty context."""
-    texts, cut = prepare(layout, pairs, settings)
-    scores = [Score(*found) for found in run(texts)]
-    if settings.pmi:
-        distinct = list(dict.fromkeys(text for _, text in pairs))
-        priors = run(prepare(layout, [(EMPTY_CONTEXT, text) for text in distinct], settings)[0])
-        prior = {text: logp for text, (logp, _) in zip(distinct, priors, strict=True)}
-        scores = [found._replace(logp=found.logp - prior[text]) for found, (_, text) in zip(scores, pairs, strict=True)]
-    return scores, cut
 
 
 def windows(layout: Layout, text: str, settings: Scoring) -> list[Continuation]:
@@ -87,10 +70,10 @@ def score(texts: Sequence[Continuation], settings: Scoring, executor: Executor) 
 
 
 def _score_batch(settings: Scoring, network: Network, texts: Sequence[Continuation]) -> list[Score]:
-    """An empty continuation is certain."""
+    """Score one batch. An empty continuation is certain."""
     scores: Iterator[Score] = iter(())
     if scored := [text for text in texts if text.scored]:
-        gold = GoldTexts.of(network, *network.sources([t.source for t in scored]), [t.target for t in scored])
+        gold = GoldTexts.of(network, scored)
         logp, greedy = download(*scorer_for(settings).score(gold, scored, settings))
         scores = map(Score, map(check_number, logp.tolist()), greedy.tolist())
     return [next(scores) if text.scored else Score(0.0, True) for text in texts]

@@ -14,13 +14,13 @@ import torch
 
 from pathmlm.errors import InputError
 from pathmlm.model.network import Network
-from pathmlm.model.runtime.memory import naming_the_cure
+from pathmlm.model.runtime.memory import out_of_memory_advice
 from pathmlm.processes import exit_with_parent
 
-Batch = TypeVar("Batch")
+Work = TypeVar("Work")
 Result = TypeVar("Result")
 
-CURE = "Set batch_size (--batch_size N) to fewer rows, or lower paths, lengths or samples."
+MEMORY_ADVICE = "Set batch_size (--batch_size N) to fewer rows, or lower paths, lengths or samples."
 
 _network: Network  # in a worker process, its own
 
@@ -32,7 +32,7 @@ class Executor:
         self.network, self.device = network, network.device
         """The kind of device that batches are sized for."""
 
-    def map(self, work: Callable[[Network, Batch], Result], batches: Iterable[Batch]) -> Iterator[Result]:
+    def map(self, work: Callable[[Network, Work], Result], batches: Iterable[Work]) -> Iterator[Result]:
         """`work(network, batch)` for each batch, in order."""
         return (_do(work, self.network, batch) for batch in batches)
 
@@ -44,7 +44,7 @@ class ProcessPool(Executor):
         super().__init__(network)
         self.pool, self.size, self.device = pool, len(devices), torch.device(devices[0])
 
-    def map(self, work: Callable[[Network, Batch], Result], batches: Iterable[Batch]) -> Iterator[Result]:
+    def map(self, work: Callable[[Network, Work], Result], batches: Iterable[Work]) -> Iterator[Result]:
         waiting: deque[Future[Result]] = deque()
         for batch in batches:
             waiting.append(self.pool.submit(_do_in_worker, work, batch))
@@ -78,10 +78,10 @@ def _start(load: Callable[[str], Network], free: "SimpleQueue[str]", threads: in
     _network = load(free.get())
 
 
-def _do_in_worker(work: Callable[[Network, Batch], Result], batch: Batch) -> Result:
+def _do_in_worker(work: Callable[[Network, Work], Result], batch: Work) -> Result:
     return _do(work, _network, batch)
 
 
-def _do(work: Callable[[Network, Batch], Result], network: Network, batch: Batch) -> Result:
-    with naming_the_cure(CURE):
+def _do(work: Callable[[Network, Work], Result], network: Network, batch: Work) -> Result:
+    with out_of_memory_advice(MEMORY_ADVICE):
         return work(network, batch)

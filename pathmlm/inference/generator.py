@@ -16,9 +16,9 @@ from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
 from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids
 from pathmlm.plugins import code_hash
 from pathmlm.sequences import batched
+from pathmlm.text.tokenizer import Ids
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ Examples = Sequence[tuple[Source, str]]
 """Sources with their targets, to stand before every input."""
 
 
-class Encoded(NamedTuple):
+class EncodedPrompt(NamedTuple):
     prompt: Prompt
     ids: Ids
     """All of it, however long."""
@@ -52,10 +52,10 @@ class Generator:
     def fingerprint(self) -> str:
         return fingerprint_with(self.executor.network, self.settings)
 
-    def encode(self, sources: Iterable[Source]) -> Iterator[Encoded]:
+    def encode(self, sources: Iterable[Source]) -> Iterator[EncodedPrompt]:
         for chunk in batched(sources, self.settings.batch_size or TOKENISED_AT_ONCE):
             prompts = [prompt_for(self.layout, source, self.examples) for source in chunk]
-            yield from map(Encoded, prompts, self.method.encode([prompt.text for prompt in prompts]))
+            yield from map(EncodedPrompt, prompts, self.method.encode([prompt.text for prompt in prompts]))
 
     def check(self, numbered: Iterable[tuple[int | str, Source]]) -> RowCount:
         """Refuse, or with `truncate` count, the sources that leave no room for a target."""
@@ -63,8 +63,8 @@ class Generator:
         encoded = self.encode(source for _, source in sources)
         return self.check_encoded(zip((number for number, _ in numbers), encoded, strict=True))
 
-    def check_encoded(self, numbered: Iterable[tuple[int | str, Encoded]]) -> RowCount:
-        """The same without tokenising again. It also refuses a row that cannot fit the device's memory."""
+    def check_encoded(self, numbered: Iterable[tuple[int | str, EncodedPrompt]]) -> RowCount:
+        """`check` for tokenised sources. It also refuses a row that cannot fit the device's memory."""
         long, longest = RowCount(), 0
         for number, (_, source) in numbered:
             long.see(number, len(source) > self.limit)
@@ -78,18 +78,18 @@ class Generator:
         self.method.cost(min(longest, self.limit), self.room, self.executor.device)
         return long
 
-    def jobs(self, encoded: Iterable[Encoded], traced: bool = False) -> Iterator[Job]:
-        """With each source cut to leave room for its target."""
+    def jobs(self, encoded: Iterable[EncodedPrompt], traced: bool = False) -> Iterator[Job]:
+        """A job for each source, which is cut to leave room for its target."""
         for prompt, ids in encoded:
             fitted = ids if len(ids) <= self.limit else prompt.tokens(self.layout, self.limit, self.method.encode)
             yield Job(fitted, self.target, traced=traced, prompt=prompt.text)
 
-    def run(self, encoded: Iterable[Encoded], skip: int = 0, traced: bool = False) -> Iterator[Generation]:
+    def run(self, encoded: Iterable[EncodedPrompt], skip: int = 0, traced: bool = False) -> Iterator[Generation]:
         """One result for each checked source after the first `skip`, in order."""
         return self.run_jobs(self.jobs(encoded, traced), skip)
 
     def run_jobs(self, jobs: Iterable[Job], skip: int = 0) -> Iterator[Generation]:
-        """A batch that is partly skipped runs whole, so that it is rounded as in an unbroken run."""
+        """Decode in batches. One that is partly skipped runs whole, so that it is rounded as in an unbroken run."""
         batches = job_batches(self.method, jobs, self.executor.device)
         for batch in batches:
             if len(batch) > skip:
@@ -100,7 +100,7 @@ class Generator:
 
 
 def fingerprint_with(network: Network, settings: Decoding) -> str:
-    """Of all the weights and plug-ins that decide the texts."""
+    """A fingerprint of all the weights and plug-ins that decide the texts."""
     judge = judge_for(network, settings.judge).fingerprint if settings.judge else ""
     return network.fingerprint + judge + code_hash(settings.order, settings.choice)
 

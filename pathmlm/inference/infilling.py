@@ -6,19 +6,17 @@ from itertools import chain, cycle, islice, product
 from math import prod
 
 from pathmlm.data.schema.prompts import Source, prompt_for
-from pathmlm.decoding.config import MAX_CANDIDATES, Decoding
+from pathmlm.decoding.config import MAX_CANDIDATES, NOT_FOR_FILLING, Decoding
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Outcome, Parallel
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.search.trace import Candidate
-from pathmlm.errors import InputError, RowCount, refuse
+from pathmlm.decoding.search.trace import DecodingPath
+from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
 from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.network import Network
 from pathmlm.text.masked_text import MaskedText, gap_lengths, with_gaps_of
-
-NOT_FOR_FILLING = ("length", "lengths", "truncate", "method", "starts_with", "ends_with", "include")
 
 
 def fill(
@@ -31,7 +29,6 @@ def fill(
     layout = require_masked(executor.network, "infilling").layout
     if idle := [name for name in NOT_FOR_FILLING if getattr(settings, name) != getattr(Decoding, name)]:
         raise InputError(f"in infilling the text decides the length and what is given. Leave out {', '.join(idle)}.")
-    refuse(settings.idle_under("parallel"))
     _check_masks(texts, layout.tokenizer.mask_token, MAX_CANDIDATES // (settings.paths * settings.samples))
     if len(sources) not in (1, len(texts)):
         raise InputError(f"there are {len(sources)} sources for {len(texts)} texts. Give one, or one for each text.")
@@ -69,7 +66,7 @@ def _variants(network: Network, text: str) -> list[MaskedText]:
 
 
 def _fill_batch(settings: Decoding, network: Network, batch: Sequence[tuple[Job, str]]) -> list[Generation]:
-    def filled(variants: list[MaskedText], outcome: Outcome, candidate: Candidate) -> str:
+    def filled(variants: list[MaskedText], outcome: Outcome, candidate: DecodingPath) -> str:
         start = next(index for index, paths in enumerate(outcome.starts) if candidate in paths.finished)
         return variants[start // settings.samples % len(variants)].filled(candidate.tokens)
 

@@ -8,7 +8,8 @@ from pathmlm.data.readers.shards import read_records
 from pathmlm.data.schema.columns import Cells, Columns, known_names
 from pathmlm.data.schema.prompts import Source, text_of
 from pathmlm.data.schema.roles import Input, input_of
-from pathmlm.data.schema.rows import read_examples
+from pathmlm.data.schema.rows import Corpus, read_examples
+from pathmlm.data.schema.stdin import piped_inputs
 from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.generator import Examples, Generator
 
@@ -23,6 +24,13 @@ def few_shot_examples(name: str | None, shots: int | None, columns: Columns) -> 
     if len(examples) < (shots or 0):
         raise InputError(f"{name} has only {len(examples)} examples. Lower --shots.")
     return examples
+
+
+def rows_to_answer(prompt: str | None, name: str | None, columns: Columns) -> Corpus | Iterable[Input]:
+    """One prompt, or else a data set, or else standard input."""
+    if prompt is not None:
+        return [Input(1, prompt, {})]
+    return piped_inputs(columns) if name is None or name == "-" else Corpus(name, columns, "columns", "test")
 
 
 def texts_to_fill(name: str, columns: Columns, source: str | None) -> list[tuple[str, Input]]:
@@ -58,7 +66,7 @@ def check_all(inputs: Iterable[Input], generator: Generator) -> int:
 
 
 def check_each(inputs: Iterable[Input], generator: Generator) -> Iterator[Input]:
-    """The same for inputs that can be read only once: each is checked as it arrives."""
+    """Check each input as it arrives, for those that can be read only once."""
     for row in inputs:
         generator.check([(row.number, row.source)])
         yield row

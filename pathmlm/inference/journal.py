@@ -39,3 +39,7 @@ class Journal:
                     with writing(self.path), self.path.open("a", encoding="utf-8") as file:
                         print(json.dumps([keys[index], value]), file=file)
         return [found[key] for key in keys]
+
+
+def journal_of(output: Path) -> Path:
+    return output.with_name(f"{output.name}.journal")

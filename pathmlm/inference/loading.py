@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -12,8 +13,7 @@ from pathmlm.inference.devices import Executor, process_pool
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
-from pathmlm.model.runtime.memory import naming_the_cure
-from pathmlm.model.runtime.optimize import optimize
+from pathmlm.model.runtime.memory import out_of_memory_advice
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
 PRECISIONS = ("auto", *DTYPES)
@@ -27,6 +27,10 @@ class Placement:
     precision: str
     compile: bool = False
     devices: int = 1
+
+    def identity(self, settings: Any, *others: object) -> str:
+        """All that unfinished work must share with a command that continues it. Devices and batch size may differ."""
+        return repr([self.precision, self.compile, replace(settings, batch_size=None), *others])
 
 
 def choose_placement(device: str | torch.device, precision: str, compile: bool = False, devices: int = 1) -> Placement:
@@ -51,14 +55,14 @@ def default_precision(device: torch.device) -> str:
 
 
 def open_network(model: str, placement: Placement, device: str | None = None, identified: bool = False) -> Network:
-    """Ready for inference, on the placement's device or another. If `identified`, with its `fingerprint`."""
+    """Open a model for inference, on the placement's device or another. If `identified`, it gets its `fingerprint`."""
     network = load_any(model, DTYPES[placement.precision])
     network.fingerprint = fingerprint(network) if identified else ""
     if placement.compile and (not network.packed or placement.precision == "int8"):
         raise InputError("compile needs an architecture that takes prefix attention, in fp32 or bf16. Leave it out.")
     network.compiles = placement.compile
-    with naming_the_cure("Free its memory, or set precision to bf16."):
-        return optimize(network.to(device or placement.device), int8=placement.precision == "int8")
+    with out_of_memory_advice("Free its memory, or set precision to bf16."):
+        return network.to(device or placement.device).optimized(int8=placement.precision == "int8")
 
 
 @contextmanager

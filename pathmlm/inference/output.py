@@ -1,5 +1,6 @@
 """Lines of results, to standard output or to a file that takes its name once it is whole."""
 
+import glob
 import logging
 import os
 import sys
@@ -14,7 +15,6 @@ from filelock import FileLock, Timeout
 from pathmlm.data.readers.shards import refuse_as_output
 from pathmlm.errors import InputError
 from pathmlm.files import whole_lines, writing
-from pathmlm.inference.resuming import partial_files
 from pathmlm.randomness import seed_at
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,8 @@ def writable(path: Path, inputs: Iterable[str | None], overwrite: bool) -> Path:
     return path
 
 
-class Output:
-    """Until then the lines are in NAME.KEY.partial. A run with the same `identity` continues them after `done`."""
+class OutputFile:
+    """Unfinished lines are in NAME.KEY.partial. A run with the same `identity` continues them after `done`."""
 
     def __init__(self, path: Path | None, identity: str | None, overwrite: bool) -> None:
         self.path, self.identity, self.overwrite = path, identity, overwrite
@@ -50,7 +50,9 @@ class Output:
         except Timeout:
             raise InputError(f"another process is writing {path}. Stop it, or name another --output.") from None
         self.partial = path.with_name(f"{path.name}.{seed_at(self.identity or os.getpid()) % 16**8:08x}.partial")
-        others = [file for file in partial_files(path) if file != self.partial]
+        others = [
+            file for file in path.parent.glob(f"{glob.escape(path.name)}.{'?' * 8}.partial") if file != self.partial
+        ]
         if others and not self.overwrite:
             self._unlock()
             raise InputError(

@@ -16,7 +16,7 @@ PACKED = ("albert", "bert", "camembert", "distilbert", "electra", "modernbert", 
 
 
 def first_position(backbone: PreTrainedModel) -> int:
-    """RoBERTa and its kin number positions from one past the padding id."""
+    """The first token's position id. RoBERTa and its kin count from one past the padding id."""
     table = getattr(getattr(backbone.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return 0 if padding is None else padding + 1
@@ -42,14 +42,14 @@ def feed_forward_size(config: PreTrainedConfig) -> int:
 
 
 def linear_flops(config: PreTrainedConfig, tokens: int, logits: int) -> int:
-    """Of a forward pass's linear layers over `tokens`, with the output head at `logits` positions."""
+    """The arithmetic of a forward pass's linear layers over `tokens`, with the output head at `logits` positions."""
     width, gated = config.hidden_size, config.model_type == "modernbert"
     layer = 4 * width**2 + (2 + gated) * width * feed_forward_size(config)
     return 2 * (tokens * config.num_hidden_layers * layer + logits * width * (width + config.vocab_size))
 
 
 def set_dropout(backbone: PreTrainedModel, rate: float) -> None:
-    """The configuration, which is saved, keeps its own rates."""
+    """Set every dropout rate for this run. The configuration, which is saved, keeps its own."""
     for module in backbone.modules():
         if isinstance(module, nn.Dropout):
             module.p = rate

@@ -18,10 +18,10 @@ from transformers import (
 )
 
 from pathmlm.errors import InputError
-from pathmlm.model.network import Network, read_gold, with_uniform
-from pathmlm.model.packed.batch import Ids
+from pathmlm.model.network import Network
 from pathmlm.model.packed.packing import Sources, first, lengths_of, pad
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 
 
 def is_autoregressive(config: PreTrainedConfig) -> bool:
@@ -35,7 +35,7 @@ class AutoregressiveLayout(Layout):
     """The source is `source [EOS]`, after a start token if the tokenizer adds one. The target is `target [EOS]`."""
 
     longest_target: int = 0
-    """Of the training targets, in tokens."""
+    """The longest training target, in tokens."""
 
     @cached_property
     def sep_id(self) -> int:
@@ -51,11 +51,11 @@ class Sequences(NamedTuple):
     """Sources with their targets, padded on the right."""
 
     inputs: dict[str, Tensor]
-    """For the model's forward."""
+    """The keyword arguments of the model's forward."""
     cells: Tensor
     """[target tokens]: the places in the decoder's flattened rows that predict them."""
-    gold: Tensor  # [target tokens]
-    owners: Tensor | None
+    labels: Tensor  # [target tokens]
+    source_index: Tensor | None
     """[targets]: the row of each one's source, where an encoder reads each source once."""
 
 
@@ -63,17 +63,19 @@ def pack_sequences(sources: Sequence[Ids], targets: Sequence[Ids], decoder_start
     """A causal model has no `decoder_start`. It never sees the padding to its right, and so needs no mask."""
     if decoder_start is None:
         rows = [(source + target)[:-1] for source, target in zip(sources, targets, strict=True)]
-        inputs, given, owners = {"input_ids": pad(rows)}, lengths_of(sources) - 1, None
+        inputs, given, source_index = {"input_ids": pad(rows)}, lengths_of(sources) - 1, None
     else:
         rows, given = [(decoder_start, *target[:-1]) for target in targets], np.zeros(len(targets))
-        distinct, owners = Sources.distinct(sources, prefix=True)
+        distinct, source_index = Sources.distinct(sources, prefix=True)
         mask = first(distinct.lengths, distinct.ids.shape[1]).astype(np.int64)
         inputs = {"input_ids": distinct.ids, "attention_mask": mask, "decoder_input_ids": pad(rows)}
     width = max(map(len, rows))
     cells = np.flatnonzero(first(lengths_of(rows), width) & ~first(given, width))
     tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
-    gold = torch.from_numpy(np.concatenate(targets))
-    return Sequences(tensors, torch.from_numpy(cells), gold, None if owners is None else torch.from_numpy(owners))
+    labels = torch.from_numpy(np.concatenate(targets))
+    return Sequences(
+        tensors, torch.from_numpy(cells), labels, None if source_index is None else torch.from_numpy(source_index)
+    )
 
 
 class AutoregressiveNetwork(Network):
@@ -95,22 +97,23 @@ class AutoregressiveNetwork(Network):
         )
 
     def teacher_forced(self, batch: Sequences, uniform: bool = False) -> dict[str, Tensor]:
-        """`logp` and `top` [target tokens], as `read_gold` gives them. Logits are made only for those tokens."""
+        """`logp` and `top` [target tokens], as `label_reader` gives them. Logits are made only for those tokens."""
 
         def select(layer: nn.Module, given: tuple[Tensor, ...]) -> Tensor:
             return given[0].flatten(0, 1).index_select(0, batch.cells)[None]
 
         inputs: dict[str, object] = dict(batch.inputs)
-        if batch.owners is not None:
+        if batch.source_index is not None:
             mask = batch.inputs["attention_mask"]
             encoded = self.backbone.get_encoder()(input_ids=inputs.pop("input_ids"), attention_mask=mask)
-            encoded.last_hidden_state = encoded.last_hidden_state.index_select(0, batch.owners)
-            inputs |= {"encoder_outputs": encoded, "attention_mask": mask[batch.owners]}
+            encoded.last_hidden_state = encoded.last_hidden_state.index_select(0, batch.source_index)
+            inputs |= {"encoder_outputs": encoded, "attention_mask": mask[batch.source_index]}
         # A hook, and not the output layer called on its own, since some models scale or cap what it gives.
         with self.backbone.get_output_embeddings().register_forward_pre_hook(select):
             logits = self.backbone(**inputs, use_cache=False).logits[0].float()
-        reader = with_uniform(read_gold(batch.gold)) if uniform else read_gold(batch.gold)
-        return reader(logits, torch.arange(len(logits), device=logits.device))
+        return self.projection.label_reader(batch.labels, uniform)(
+            logits, torch.arange(len(logits), device=logits.device)
+        )
 
 
 def require_masked(network: Network, purpose: str) -> Network:

@@ -8,7 +8,7 @@ from pathmlm.errors import optional_import
 
 
 def add_adapters(backbone: PreTrainedModel, rank: int, alpha: float) -> None:
-    """In place. The backbone's own weights are frozen."""
+    """Add adapters in place, and freeze the backbone's own weights."""
     peft = optional_import("peft", "lora")
     inside = set(backbone.base_model.modules()) - {backbone.get_output_embeddings()}
     linear = [

@@ -1,8 +1,9 @@
 """The one module that every pass goes through."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,38 +12,20 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from pathmlm.model import architectures
-from pathmlm.model.heads.crf import CRFHead, Lattice
-from pathmlm.model.heads.length import LengthHead, LengthRegression, OrderHead, Predictions, Ranking
+from pathmlm.model.heads.base import ABSENT, Features, Head, Sizes, SourceStates
+from pathmlm.model.heads.registry import head_class
 from pathmlm.model.packed.attention import IMPLEMENTATION, PackedAttention
-from pathmlm.model.packed.batch import AttentionGroup, Cache, Ids, PackedBatch
+from pathmlm.model.packed.batch import Cache, PackedBatch
 from pathmlm.model.packed.packing import Sources
+from pathmlm.model.projection import OutputProjection, Reader
 from pathmlm.model.runtime import memory
+from pathmlm.model.runtime.optimize import optimize
 from pathmlm.model.runtime.transfer import upload
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 
 CHUNKS_KEPT = 4
 """How many chunks of logits may wait for the backward pass. Further ones are computed again in it."""
-
-Reader = Callable[[Tensor, Tensor], dict[str, Tensor]]
-"""Turns the logits [n, vocabulary] of cells [n] into named values [n, ...], so that logits are never kept."""
-
-Head = TypeVar("Head", bound=nn.Module)
-
-
-def read_gold(gold: Tensor) -> Reader:
-    """Read `logp`, the log-probability of the tokens `gold` [targets, width], and `top`: whether they rank first."""
-
-    def reader(logits: Tensor, cells: Tensor) -> dict[str, Tensor]:
-        logp = logits.log_softmax(-1)
-        own = logp.gather(1, gold.flatten()[cells, None])[:, 0]
-        return {"logp": own, "top": own >= logp.detach().amax(-1)}
-
-    return reader
-
-
-def with_uniform(reader: Reader) -> Reader:
-    """Also read `uniform`, the mean log-probability over the vocabulary, for label smoothing."""
-    return lambda logits, cells: reader(logits, cells) | {"uniform": logits.mean(-1) - logits.logsumexp(-1)}
 
 
 class Output(NamedTuple):
@@ -50,17 +33,18 @@ class Output(NamedTuple):
 
     values: dict[str, Tensor]
     """The reader's values by name, [targets, width, ...], zero where nothing was read."""
-    length_logits: Tensor | None
-    """[sources, max_length + 1]"""
-    cache: Cache | None
-    hidden: Tensor | None
+    hidden: Tensor
     """[targets, width, hidden size]"""
+    source: SourceStates
+    length_logits: Tensor
+    """[targets, max_length + 1]"""
+    cache: Cache | None
 
 
 class Network(nn.Module):
-    """A transformers masked LM, its layout and our heads."""
+    """A transformers masked LM, its layout, its output projection and our heads."""
 
-    OTHER_PASSES: tuple[str, ...] = ("rank", "transitions")
+    OTHER_PASSES: tuple[str, ...] = ("run_heads",)
     """The methods beside `forward` that use weights, which FSDP must gather for them."""
 
     def __init__(self, backbone: PreTrainedModel, layout: Layout) -> None:
@@ -68,6 +52,7 @@ class Network(nn.Module):
         self.backbone = backbone
         self.layout = layout
         self.heads = nn.ModuleDict()
+        self.projection = OutputProjection(range(backbone.config.vocab_size), backbone.config.vocab_size)
         self.packed = backbone.config.model_type in architectures.PACKED
         self.compiles = False
         """Whether decoding goes through torch.compile."""
@@ -86,20 +71,25 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.backbone.device
 
-    def add_head(self, name: str) -> nn.Module:
+    def add_head(self, name: str) -> Head:
         """Add an untrained head, and return it."""
-        hidden_size, embedding_size = self.backbone.config.hidden_size, architectures.embedding_size(self.backbone)
-        heads: dict[str, Callable[[], nn.Module]] = {
-            "length": lambda: LengthHead(hidden_size, self.layout.max_length),
-            "length_regression": lambda: LengthRegression(hidden_size),
-            "crf": lambda: CRFHead(hidden_size, embedding_size),
-            "order": lambda: OrderHead(hidden_size, embedding_size),
-        }
-        self.heads[name] = heads[name]().to(self.device)
-        return self.heads[name]
+        config, embedding = self.backbone.config, architectures.embedding_size(self.backbone)
+        head = head_class(name)(Sizes(config.hidden_size, embedding, config.vocab_size, self.layout.max_length))
+        self.heads[name] = head.to(self.device)
+        return head
 
-    def head(self, kind: type[Head]) -> Head:
-        return next(head for head in self.heads.values() if isinstance(head, kind))
+    def heads_with(self, method: str) -> list[Head]:
+        """The heads that override this method of `Head`."""
+        return [head for head in self._heads() if getattr(type(head), method) is not getattr(Head, method)]
+
+    def needs(self, feature: str) -> bool:
+        """Whether any head has this feature among its `needs`."""
+        return any(feature in head.needs for head in self._heads())
+
+    def optimized(self, int8: bool = False) -> Self:
+        """Rebuild the backbone in place, for inference alone."""
+        optimize(self.backbone, int8, self.compiles)
+        return self
 
     def sources(self, rows: Sequence[Ids], bucketed: bool = False) -> tuple[Sources, np.ndarray]:
         """Each source once, ready to be packed for this network, and the row there of each that was given."""
@@ -121,33 +111,42 @@ class Network(nn.Module):
         whose first group is the sources, seeing only themselves.
         """
         read = batch.ids[:0] if batch.read_cells is None else batch.places.flatten()[batch.read_cells]
-        attention = PackedAttention(batch.groups, cache, record_cache, None if hidden or predict_length else read)
+        reads_source = predict_length or self.needs("source")
+        reads_all = hidden or (reads_source and cache is None)
+        attention = PackedAttention(batch.groups, cache, record_cache, None if reads_all else read)
         states = self._encode(batch, attention)
+        if attention.recorded and self.needs("source"):
+            attention.recorded.append(states[: batch.groups[0].tokens])
+        source = _source_states(batch, (states if cache is None else cache[-1]) if reads_source else None)
         return Output(
-            values=self._read(states.index_select(0, read), batch, reader) if reader else {},
-            length_logits=self._length_logits(states, batch.groups[0]) if predict_length else None,
+            values=self._read(states.index_select(0, read), batch, reader, source) if reader else {},
+            hidden=states[batch.places] if hidden else ABSENT,
+            source=source,
+            length_logits=sum(self._call_heads("length_logits", source)) if predict_length else ABSENT,
             cache=tuple(attention.recorded) if attention.recorded else None,
-            hidden=states[batch.places] if hidden else None,
         )
 
-    def rank(self, predictions: Predictions) -> Ranking:
-        """Run the order head on the predictions of an earlier pass."""
-        embeddings = self.backbone.get_input_embeddings()(predictions.tokens).detach()
-        with _without_autocast(embeddings.device):
-            return self.heads["order"](predictions, embeddings)
-
-    def transitions(self, lattice: Lattice) -> Tensor:
-        """Run the CRF head on the options of an earlier pass."""
-        embeddings = self.backbone.get_input_embeddings()(lattice.options).detach()
-        with _without_autocast(embeddings.device):
-            return self.heads["crf"](lattice, embeddings)
+    def run_heads(self, method: str, features: Features, *arguments: object) -> list[Any]:
+        """Call `losses`, `choose` or `rank` on every head that has it, with the features of an earlier pass."""
+        return self._call_heads(method, features._replace(embed=self._embed), *arguments)
 
     def banned(self) -> Tensor:
-        """The ids that are neither ordinary tokens nor the closing one."""
+        """The projection's columns that are neither ordinary tokens nor the closing one."""
         if self._banned is None or self._banned.device != self.device:
-            ids = set(range(self.backbone.config.vocab_size)).difference(self.layout.ordinary_ids, [self.layout.sep_id])
-            self._banned = upload(np.array(sorted(ids), np.int64), self.device)
+            allowed = np.isin(self.projection.host_ids, [*self.layout.ordinary_ids, self.layout.sep_id])
+            self._banned = upload(np.flatnonzero(~allowed), self.device)
         return self._banned
+
+    def _heads(self) -> Iterable[Head]:
+        return self.heads.values()  # type: ignore[return-value]
+
+    def _call_heads(self, method: str, *arguments: object) -> list[Any]:
+        # Without autocast, since bf16 cannot tell neighbouring lengths apart.
+        with torch.autocast("cpu" if self.device.type == "meta" else self.device.type, enabled=False):
+            return [head(method, *arguments) for head in self.heads_with(method)]
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        return self.backbone.get_input_embeddings()(ids).detach()
 
     def _encode(self, batch: PackedBatch, attention: PackedAttention) -> Tensor:
         """[tokens, hidden size]"""
@@ -162,28 +161,19 @@ class Network(nn.Module):
         ids = ids.masked_fill(~real, self.layout.tokenizer.pad_token_id or 0)
         return group.flatten(encoder(input_ids=ids, attention_mask=real.long())[0])
 
-    def _length_logits(self, states: Tensor, sources: AttentionGroup) -> Tensor:
-        rows, head = sources.queries.take(states).float(), self.heads["length"]
-        if sources.visible is None:
-            means, counts = rows.mean(1), torch.ones_like(rows[:, :, :1]).sum(1)
-        else:
-            counts = sources.visible.sum(1, keepdim=True)
-            means = (rows * sources.visible[:, :, None]).sum(1) / counts
-        with _without_autocast(states.device):  # bf16 cannot tell neighbouring lengths apart
-            logits = head(means).float()
-            if "length_regression" in self.heads:
-                return logits + self.heads["length_regression"](means, counts, logits.shape[1])
-            return logits
-
-    def _read(self, states: Tensor, batch: PackedBatch, reader: Reader) -> dict[str, Tensor]:
+    def _read(self, states: Tensor, batch: PackedBatch, reader: Reader, source: SourceStates) -> dict[str, Tensor]:
         assert batch.read is not None and batch.read_cells is not None
 
         def read(chunk: Tensor, cells: Tensor) -> dict[str, Tensor]:
-            return reader(architectures.vocabulary_logits(self.backbone, chunk).float(), cells)
+            logits = self.projection.logits(self.backbone, chunk).float()
+            if source is not None and self.heads_with("token_logits"):
+                added = self._call_heads("token_logits", chunk.float(), cells // batch.places.shape[1], source)
+                logits = logits + sum(added)[:, self.projection.ids]  # type: ignore[index]
+            return reader(logits, cells)
 
         # A compiled graph would be compiled anew for each number of chunks.
         if self.chunks_logits and not torch.compiler.is_compiling():
-            size = max(1, memory.logits_at_once(states.device) // self.backbone.config.vocab_size)
+            size = max(1, memory.logits_at_once(states.device) // len(self.projection.ids))
             again = partial(checkpoint, read, use_reentrant=False) if torch.is_grad_enabled() else read
             parts = enumerate(zip(states.split(size), batch.read_cells.split(size), strict=True))
             chunks = [(read if number < CHUNKS_KEPT else again)(*part) for number, part in parts]
@@ -199,5 +189,23 @@ def _as_grid(values: Tensor, read: Tensor) -> Tensor:
     return grid.masked_fill(~read.reshape(-1, *[1] * (values.ndim - 1)), 0).unflatten(0, read.shape)
 
 
-def _without_autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False)
+def _source_states(batch: PackedBatch, states: Tensor | None) -> SourceStates:
+    """Each target's source, with its part of the flat `states` if they are given. Packed questions have none."""
+    ids, starts = batch.source_ids, batch.source_starts
+    if ids is None or starts is None:
+        return ABSENT
+    if states is None:
+        return SourceStates(ids)
+    places = (starts[:, None] + torch.arange(ids.shape[1], device=ids.device)).clamp(max=len(states) - 1)
+    hidden = states.index_select(0, places.flatten()).unflatten(0, ids.shape)
+    return SourceStates(ids, hidden.float().masked_fill(ids[..., None] < 0, 0))
+
+
+@contextmanager
+def without_dropout(network: Network) -> Iterator[None]:
+    training = network.training
+    try:
+        network.eval()
+        yield
+    finally:
+        network.train(training)

@@ -1,4 +1,4 @@
-"""Which positions of a target are hidden and predicted."""
+"""Which positions of an example are hidden and predicted."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,59 +6,69 @@ from functools import partial
 import numpy as np
 
 from pathmlm import plugins
-from pathmlm.data.collate import Masked, Masking
-from pathmlm.model.packed.batch import Ids
+from pathmlm.data.cache.store import Example
+from pathmlm.data.collate import MaskedExample
 from pathmlm.text.layout import Layout
 
 SPANS = np.array([1, 2, 3])
 
 
-def uniform(target: Ids, layout: Layout, rng: np.random.Generator, min_rate: float = 0.0) -> Masked:
-    """Mask m ~ U{1..N} positions (Ghazvininejad et al. 2019), or from `min_rate` × N on."""
-    fewest = max(1, int(min_rate * len(target)))
-    return _masked(target, rng.permutation(len(target)) < rng.integers(fewest, len(target) + 1), layout)
+def uniform(example: Example, layout: Layout, rng: np.random.Generator, min_rate: float = 0.0) -> MaskedExample:
+    """Mask m ~ U{1..N} positions of the target (Ghazvininejad et al. 2019), or from `min_rate` × N on."""
+    length = len(example.target)
+    return _masked(example, rng.permutation(length) < rng.integers(max(1, int(min_rate * length)), length + 1), layout)
 
 
-def prefix_suffix(target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
-    """Split at U(0.2, 0.8); mask the suffix in spans at rate β ~ U(0, 1), the prefix at 0.3 − 0.2β (Xiao et al.)."""
-    split, rate = min(round(len(target) * rng.uniform(0.2, 0.8)), len(target) - 1), rng.random()
-    size = len(target) - split
+def prefix_suffix(example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
+    """Split at U(0.2, 0.8); mask the suffix in spans at rate β ~ U(0, 1), the prefix at 0.3 − 0.2β (Xiao et al.).
+
+    The prefix joins the source.
+    """
+    source, text = example
+    split, rate = min(round(len(text) * rng.uniform(0.2, 0.8)), len(text) - 1), rng.random()
+    size = len(text) - split
     # The suffix is tiled with spans, and whole tiles are masked in random order up to the count.
     tiles = np.repeat(rng.permutation(size), rng.choice(SPANS, size, p=1 / SPANS / (1 / SPANS).sum()))[:size]
-    chosen = tiles.argsort(kind="stable").argsort() < int(rate * size) + 1
-    prefix = _masked(target[:split], rng.random(split) < 0.3 - 0.2 * rate, layout)
-    return _masked(target[split:], chosen, layout)._replace(prefix=prefix)
+    suffix, prefix = tiles.argsort(kind="stable").argsort() < int(rate * size) + 1, rng.random(split) < 0.3 - 0.2 * rate
+    return _masked(Example(source + text[:split], text[split:]), np.concatenate([prefix, suffix]), layout)
 
 
-def bert(target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
+def bert(example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
     """Choose 15% of positions: 80% become masks, 10% a random token and 10% stay (Devlin et al. 2019)."""
-    count = max(1, int(0.15 * len(target) + rng.random()))  # rounded at random, so that the mean rate is 15%
-    chosen = rng.permutation(len(target)) < count
-    fate = rng.random(len(target))
-    random_tokens = [layout.ordinary_ids[i] for i in rng.integers(len(layout.ordinary_ids), size=len(target))]
-    inputs = np.select(
-        [chosen & (fate < 0.8), chosen & (fate < 0.9)], [layout.mask_id, random_tokens], np.array(target)
-    )
-    return Masked(inputs.tolist(), chosen.tolist())
+    length = len(example.target)
+    count = max(1, int(0.15 * length + rng.random()))  # rounded at random, so that the mean rate is 15%
+    chosen, fate = rng.permutation(length) < count, rng.random(length)
+    random_tokens = [layout.ordinary_ids[i] for i in rng.integers(len(layout.ordinary_ids), size=length)]
+    inputs = np.select([chosen & (fate < 0.8), chosen & (fate < 0.9)], [layout.mask_id, random_tokens], example.target)
+    return _masked(example, chosen, layout)._replace(inputs=(*example.source, *inputs.tolist()))
 
 
-def _masked(tokens: Ids, chosen: np.ndarray, layout: Layout) -> Masked:
-    return Masked(np.where(chosen, layout.mask_id, np.array(tokens, dtype=int)).tolist(), chosen.tolist())
+def unmasked(example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
+    """Hide nothing, and predict the whole target. For the stages that have no masked loss."""
+    return _masked(example, np.ones(len(example.target), bool), layout)._replace(inputs=example.source + example.target)
 
 
-MASKINGS: dict[str, Callable[..., Masked]] = {"uniform": uniform, "bert": bert, "prefix_suffix": prefix_suffix}
+MASKINGS: dict[str, Callable[..., MaskedExample]] = {"uniform": uniform, "bert": bert, "prefix_suffix": prefix_suffix}
 
 
 def masking_for(name: str, min_rate: float) -> Masking:
-    """A built-in one, or a user's."""
+    """A built-in masking, or a user's."""
     if name not in MASKINGS:
         return partial(_plugged_in, plugins.find("objective.name", name, MASKINGS))
     return partial(MASKINGS[name], **({"min_rate": min_rate} if min_rate else {}))
 
 
-def _plugged_in(plugin: plugins.Plugin, target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
-    wanted = f"booleans of shape [{len(target)}], one for each token"
-    chosen = plugin.array((len(target),), wanted, np.array(target), rng)
+def _plugged_in(plugin: plugins.Plugin, example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
+    length = len(example.target)
+    wanted = f"booleans of shape [{length}], one for each token"
+    chosen = plugin.array((length,), wanted, np.array(example.target), rng)
     if chosen.dtype != bool:
         raise plugin.wrong(chosen, wanted)
-    return _masked(target, chosen if chosen.any() else rng.permutation(len(target)) == 0, layout)
+    return _masked(example, chosen if chosen.any() else rng.permutation(length) == 0, layout)
+
+
+def _masked(example: Example, chosen: np.ndarray, layout: Layout) -> MaskedExample:
+    """Mask the `chosen` among the example's last tokens."""
+    tokens = example.source + example.target
+    chosen = np.concatenate([np.zeros(len(tokens) - len(chosen), bool), chosen])
+    return MaskedExample(*example, tuple(np.where(chosen, layout.mask_id, tokens).tolist()), chosen)

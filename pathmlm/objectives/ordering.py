@@ -7,24 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.model.packed.batch import Ids
+from pathmlm.model.heads.base import Ranking
+from pathmlm.text.tokenizer import Ids
 
 
-def plackett_luce(logits: Tensor, picks: Tensor, count: Tensor, allowed: Tensor) -> Tensor:
-    """The log-probability [rows] of drawing the first `count` [rows] of `picks` [rows, width] in turn.
+def group_preference_loss(scores: Tensor, rewards: Tensor) -> Tensor:
+    """[groups]: minus the expected advantage of a choice that is drawn by its score. Both are [groups, group size].
 
-    `logits` [rows, width, width] holds, for each turn, the logit of each position, so that a pick may change what
-    follows. Only the positions `allowed` [rows, width] can be drawn, each once.
+    An advantage is a reward less its group's mean.
     """
-    turns = torch.arange(picks.shape[1], device=picks.device)
-    drawn = turns < count[:, None]
-    available = allowed[:, None, :] & (picks.argsort()[:, None, :] >= turns[:, None])
-    logp = logits.masked_fill(~available & drawn[:, :, None], -torch.inf).log_softmax(-1)
-    return (logp.gather(2, picks[:, :, None])[:, :, 0] * drawn).sum(-1)
+    return -(scores.softmax(-1) * (rewards - rewards.mean(-1, keepdim=True))).sum(-1)
 
 
 def calibration_loss(priority: Tensor, good: Tensor) -> Tensor:
-    """Least where `priority` is the log of the expected value of `good`, and 0 for a sure, right guess."""
+    """A loss that is least where `priority` is the log of the expected value of `good`, and 0 for a sure, right guess."""
     return priority.exp() - good * (priority + 1)
 
 
@@ -47,3 +43,16 @@ def support(tokens: Ids, references: Sequence[Ids]) -> list[float]:
 
 def _ngrams(tokens: Ids, n: int) -> list[Ids]:
     return [tokens[start : start + n] for start in range(len(tokens) - n + 1)]
+
+
+def choice_scores(ranking: Ranking, kept: Tensor, masked: Tensor) -> Tensor:
+    """The order head's score of each choice of what is `kept` [groups, group size, width]."""
+    new, positions = (kept & masked[:, None]).float(), torch.arange(kept.shape[2], device=kept.device)
+    crowding = (new[..., None] * new[:, :, None] * spacing_penalty(ranking.spacing, positions)).sum((2, 3)) / 2
+    return (ranking.priority[:, None] * kept).sum(-1) - crowding
+
+
+def spacing_penalty(spacing: Tensor | tuple[float, float], positions: Tensor) -> Tensor:
+    """[width, width]: what keeping one position costs another, given the costs at distance 1 and 2."""
+    distance = (positions[:, None] - positions).abs()
+    return spacing[0] * (distance == 1) + spacing[1] * (distance == 2)

@@ -1,1 +1,1 @@
-"""Scoring a continuation."""
+"""Scoring a continuation by its likelihood, and answering multiple-choice questions."""

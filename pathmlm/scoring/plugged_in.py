@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.decoding.likelihood import GoldTexts
 from pathmlm.errors import InputError
 from pathmlm.plugins import Plugin
 from pathmlm.scoring.config import Scoring
+from pathmlm.scoring.likelihood import GoldTexts
 from pathmlm.text.layout import Continuation
 
 
@@ -31,9 +31,9 @@ class GoldText:
                 f"[rows, {length}], some of them true."
             )
         padded = torch.nn.functional.pad(masked, (0, self.gold.tokens.shape[1] - length))
-        reading = self.gold.read(np.full(len(masked), self.row), padded, padded, masked.sum(1).cpu().numpy())
-        self.greedy &= bool(reading.top[padded].all())
-        return reading.logp.masked_fill(~padded, 0)[:, :length]
+        logp, top = self.gold.read(np.full(len(masked), self.row), padded, padded, masked.sum(1).cpu().numpy())
+        self.greedy &= bool(top[padded].all())
+        return logp.masked_fill(~padded, 0)[:, :length]
 
 
 def plugged_in(
@@ -41,6 +41,5 @@ def plugged_in(
 ) -> tuple[Tensor, Tensor]:
     own = [GoldText(gold, row, gold.tokens[row, : text.scored]) for row, text in enumerate(texts)]
     scores = [plugin.number(text) for text in own]
-    return torch.tensor(scores, device=gold.tokens.device), torch.tensor(
-        [text.greedy for text in own], device=gold.tokens.device
-    )
+    greedy, device = [text.greedy for text in own], gold.tokens.device
+    return torch.tensor(scores, device=device), torch.tensor(greedy, device=device)

@@ -1,4 +1,4 @@
-"""How text becomes tokens. One `Layout` is saved with a model and serves training, decoding and scoring alike."""
+"""Where the special tokens stand. A model's one `Layout` serves training, decoding and scoring alike."""
 
 import hashlib
 import json
@@ -6,23 +6,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self, cast
-
-from tokenizers import Tokenizer, decoders, models
-from tokenizers.pre_tokenizers import ByteLevel
-from transformers import PreTrainedTokenizerBase
+from typing import Literal, NamedTuple, Self
 
 from pathmlm.errors import InputError
-from pathmlm.model.packed.batch import Ids
-from pathmlm.text.wordpiece import WORD, WordPieceSpacing, usually_spaced
+from pathmlm.text.codec import CODECS, TargetCodec
+from pathmlm.text.layout import Kind
+from pathmlm.text.tokenizer import Ids, TextTokenizer
 
-Kind = Literal["pair", "text", "suffix"]
 Attention = Literal["prefix", "full", "causal"]
-
-LAYOUT_VERSION = 2
-"""Version 1 strips targets, drops WordPiece's spacing, and lets SentencePiece read a literal `<s>` as a control token.
-A model keeps the version that it was first trained in."""
-SENTENCEPIECE_SPACE = "\u2581"
 
 
 class Continuation(NamedTuple):
@@ -34,7 +25,7 @@ class Continuation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(TextTokenizer):
     """A tokenizer with the places of the special tokens.
 
     pair: the source is `[CLS] source [SEP]` and the target is `target [SEP]`; that last token is predicted too.
@@ -42,146 +33,36 @@ class Layout:
     suffix: the same, after `prefix_suffix` training: the closing token is predicted, and only where a text ends.
     """
 
-    tokenizer: PreTrainedTokenizerBase
-    kind: Kind
     attention: Attention
     max_length: int
-    version: int = LAYOUT_VERSION
-    trained: bool = False
-    """Whether pathmlm has trained the model, or is about to."""
     conversational: bool = False
     """Whether its sources were conversations, so that a plain prompt is a user's message."""
     chooses: bool = False
     """Whether it was trained on multiple-choice questions."""
+    codec_name: str = "tokens"
+    """A key of `CODECS`."""
+
+    @cached_property
+    def codec(self) -> TargetCodec:
+        return CODECS[self.codec_name](self)
 
     def for_training(self, kind: Kind, attention: Attention, conversational: bool = False) -> Self:
         """The layout that a run trains in, and stores with its model."""
         return replace(self, kind=kind, attention=attention, trained=True, conversational=conversational, chooses=False)
-
-    @property
-    def exact(self) -> bool:
-        """Whether blank space is kept as written. An untouched checkpoint is given only the tokens that it knows."""
-        return self.version > 1 and (self.trained or self.kind != "text")
-
-    @cached_property
-    def mask_id(self) -> int:
-        return self.tokenizer.mask_token_id
-
-    @cached_property
-    def cls_id(self) -> int:
-        return self.tokenizer.bos_token_id if self.tokenizer.cls_token_id is None else self.tokenizer.cls_token_id
-
-    @cached_property
-    def sep_id(self) -> int:
-        return self.tokenizer.eos_token_id if self.tokenizer.sep_token_id is None else self.tokenizer.sep_token_id
-
-    @cached_property
-    def special_ids(self) -> list[int]:
-        added = {index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special}
-        return sorted(added | set(self.tokenizer.all_special_ids))
-
-    @cached_property
-    def ordinary_ids(self) -> list[int]:
-        """The tokens that may stand inside a text."""
-        return sorted(set(self.tokenizer.get_vocab().values()) - set(self.special_ids))
 
     def fingerprint(self) -> str:
         """Changes whenever the same text would give other tokens."""
         rules = json.loads(self._backend.to_str()) if self._backend else self.tokenizer.get_vocab()
         rules |= {"truncation": None, "padding": None}  # what the last call happened to ask for
         ours = [self.kind, self.version, self.exact, self.conversational, self.cls_id, self.sep_id]
+        ours += [] if self.codec_name == Layout.codec_name else [self.codec_name]
         return hashlib.sha256(json.dumps([*ours, rules], sort_keys=True).encode()).hexdigest()[:16]
-
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
-        """Token ids with no special tokens; a literal `[SEP]` in a text stays text."""
-        return self._encode(texts, self.exact)
-
-    def encode_after_token(self, text: str) -> Ids:
-        """The same for a text that follows a token, such as a mask. Unless it begins with a space, it joins on."""
-        if self._wordpiece:
-            ids = self._encode([text], self.exact, WORD)[0]
-            if self.exact or not (text[:1].isalnum() and usually_spaced(WORD, text[0])):
-                return ids
-            ending = re.split(r"\W", text, maxsplit=1)[0]  # the rest of the word that the token begins
-            return self._encode([ending], True, WORD)[0] + self.encode([text[len(ending) :]])[0]
-        ids = self.encode([text])[0]
-        first = self._token(ids[0]) if ids else ""
-        if self._backend and first.startswith(SENTENCEPIECE_SPACE) and not text[0].isspace():
-            return (*(token.id for token in self._backend.model.tokenize(first[1:])), *ids[1:])
-        return ids
-
-    def decode(self, ids: Sequence[int], source: Ids = ()) -> str:
-        """A target as text: the inverse of `targets`. Where it continues a running text, give that as `source`."""
-        if self.version == 1:
-            return self.detokenize(ids, skip_special_tokens=True).strip()
-        return self.trim(self.text_after(() if self.kind == "pair" else source, ids), source)
-
-    def source_text(self, source: Ids) -> str:
-        """A source as the model sees it, without its special tokens."""
-        return self.detokenize(source, skip_special_tokens=True).strip()
-
-    def trim(self, text: str, source: Ids = ()) -> str:
-        """A result of `text_after` without the space that only separates it from its source."""
-        if not self.exact:
-            return text.strip()
-        starts_line = self.kind != "pair" and source and self.text_after((), source[-1:])[-1:] in ("", "\n")
-        return text if starts_line and not self._adds_space else text.removeprefix(" ")
-
-    def text_after(self, context: Sequence[int], ids: Sequence[int]) -> str:
-        """What tokens add to the text of `context`, with the space between the two. Special tokens add nothing."""
-        # Two characters of up to four tokens decide a space. Under WordPiece, so may any earlier space or quote.
-        context = context if self._wordpiece else context[-8:]
-        before, new = ([token for token in part if token not in self._special] for part in (context, ids))
-        if self._wordpiece:
-            return "".join(self._wordpiece.pieces([*before, *new], self.exact)[len(before) :])
-        before.insert(0, self.sep_id)  # SentencePiece would drop the first token's space
-        return self.detokenize([*before, *new])[len(self.detokenize(before)) :]
-
-    def detokenize(self, ids: Sequence[int], skip_special_tokens: bool = False) -> str:
-        """Tokens as text, with the spaces that they hold."""
-        if self.version > 1 and self._wordpiece:
-            kept = (token for token in ids if not (skip_special_tokens and token in self._special))
-            return "".join(self._wordpiece.pieces(kept, self.exact)).removeprefix(" ")
-        if self._backend:  # a third of the time of the tokenizer's own method, which a GPU would wait for
-            return self._backend.decode(list(ids), skip_special_tokens)
-        text = self.tokenizer.decode(list(ids), skip_special_tokens, clean_up_tokenization_spaces=False)
-        return cast(str, text)
-
-    def plainly_holds(self, texts: Sequence[str], encoded: Sequence[Ids]) -> list[bool]:
-        """For many texts at once, on all cores: true only where the tokens surely give the text back."""
-        if not self.exact or not self._backend:
-            return [False] * len(texts)
-        if self._keeps_every_byte:
-            return [text == text.strip() for text in texts]
-        found = zip(texts, self._backend.decode_batch(encoded), strict=True)
-        return [back.removeprefix(" ") == text == text.strip() for text, back in found]
-
-    def pieces(self, ids: Sequence[int]) -> tuple[str, ...]:
-        """Each token as it reads inside a text, for showing it."""
-        if self.version > 1 and self._wordpiece:
-            return tuple(self._wordpiece.pieces(ids, self.exact))
-        for token in set(ids) - self._pieces.keys():
-            self._pieces[token] = self.detokenize([self.sep_id, token]).removeprefix(self.detokenize([self.sep_id]))
-        return tuple(self._pieces[token] for token in ids)
-
-    @property
-    def guesses_spaces(self) -> bool:
-        """Whether the tokens leave open if a space stands beside punctuation."""
-        return self._wordpiece is not None and not self.exact
-
-    @cached_property
-    def _pieces(self) -> dict[int, str]:
-        return {}
 
     @cached_property
     def yes_and_no(self) -> tuple[int, int]:
         """A token of each word that the other lacks."""
         yes, no = self.encode([" yes", " no"])
         return next((pair for pair in zip(yes, no, strict=False) if pair[0] != pair[1]), (yes[-1], no[-1]))
-
-    @cached_property
-    def has_newline(self) -> bool:
-        return "\n" in self.detokenize(self.encode(["a\nb"])[0])
 
     def sources(self, texts: Sequence[str]) -> list[Ids]:
         start, end = self.source_start, self._source_end
@@ -193,12 +74,6 @@ class Layout:
             texts = [text.rstrip(" ") if self.version == 1 else text.removesuffix(" ") for text in texts]
         return self.sources(texts)
 
-    def targets(self, texts: Sequence[str]) -> list[Ids]:
-        """Whole targets. After a source, a leading space makes the first word the same token as in mid-sentence."""
-        lead = " " if self.kind == "pair" else ""
-        written = [lead + (text if self.exact else text.strip()) for text in texts]
-        return [(*ids, self.sep_id) for ids in self.encode(written)]
-
     def blank(self, length: int) -> Ids:
         """The target that generation starts from: `length` masks."""
         return (self.mask_id,) * length + ((self.sep_id,) if self.kind == "text" else ())
@@ -206,8 +81,12 @@ class Layout:
     def continuation(self, context: str, text: str, trailing_masks: int) -> Continuation:
         """`text` after `context`, ready to be scored."""
         if self.kind == "pair":
-            target = self.targets([re.sub(r"^ (?=\S)", "", text)])[0]  # as in " yes", where the space only separates
-            return Continuation(self.sources([context])[0], target, len(target))
+            sources, text = (
+                self.sources([context]),
+                re.sub(r"^ (?=\S)", "", text),
+            )  # in " yes", the space only separates
+            (target,) = self.codec.encode([text], sources)
+            return Continuation(sources[0], target, len(target))
         # Tokenised together, since a word's tokens depend on the space before it. A token that straddles the
         # boundary belongs to the continuation.
         alone, whole = self.encode([context.rstrip(), context + text])
@@ -216,7 +95,7 @@ class Layout:
         return self.running(whole[:split], whole[split:], trailing_masks)
 
     def running(self, context: Ids, tokens: Ids, trailing_masks: int) -> Continuation:
-        """The same for the tokens of a running text."""
+        """The `tokens` of a running text after its `context`, ready to be scored."""
         tail = self.blank(trailing_masks) if self.kind == "text" else ()
         return Continuation((self.cls_id, *context), tokens + tail, len(tokens))
 
@@ -236,67 +115,3 @@ class Layout:
     @property
     def _source_end(self) -> Ids:
         return (self.sep_id,) if self.kind == "pair" else ()
-
-    def _encode(self, texts: Sequence[str], exact: bool, before: str = "") -> list[Ids]:
-        if not texts:
-            return []
-        if not (backend := self._backend):
-            found = self.tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)
-            return [self._as_text(*row) for row in zip(texts, found["input_ids"], strict=True)]
-        backend.no_truncation()
-        backend.no_padding()
-        backend.encode_special_tokens = True
-        if exact and self._wordpiece:
-            encoded = zip(texts, backend.encode_batch(list(texts), add_special_tokens=False), strict=True)
-            return [tuple(self._wordpiece.encode(text, one.ids, one.offsets, before)) for text, one in encoded]
-        encoded = zip(texts, backend.encode_batch_fast(list(texts), add_special_tokens=False), strict=True)
-        return [self._as_text(text, one.ids) for text, one in encoded]
-
-    def _as_text(self, text: str, ids: list[int]) -> Ids:
-        if self.version == 1 or self._special.isdisjoint(ids):
-            return tuple(ids)
-        offsets = self._backend.encode(text, add_special_tokens=False).offsets if self._backend else None
-        return tuple(self._without_control_tokens(text, ids, offsets))
-
-    def _without_control_tokens(self, text: str, ids: list[int], offsets: list[tuple[int, int]] | None) -> list[int]:
-        """SentencePiece finds `<s>` in its own vocabulary, whatever it is told. Such a token becomes its characters."""
-        result: list[int] = []
-        for place, token in enumerate(ids):
-            literal = self._token(token) if token in self._special else ""
-            if token == self.tokenizer.unk_token_id:  # one for a whole run of unknown characters, or of `<unk>`s
-                written = text[slice(*offsets[place])].strip() if offsets else ""
-                literal = written if literal in written else ""
-            result += cast(list[int], self.tokenizer.convert_tokens_to_ids(list(literal))) if literal else [token]
-        return result
-
-    def _token(self, index: int) -> str:
-        return cast(str, self.tokenizer.convert_ids_to_tokens(index))
-
-    @cached_property
-    def _special(self) -> frozenset[int]:
-        return frozenset(self.special_ids)
-
-    @cached_property
-    def _adds_space(self) -> bool:
-        """Whether a text's first word gets a space that was not written."""
-        return self.text_after((), self.encode([WORD])[0]) != WORD
-
-    @cached_property
-    def _keeps_every_byte(self) -> bool:
-        """As RoBERTa's and GPT-2's tokenizers do: each byte has a token, and nothing changes a text beforehand."""
-        if not (backend := self._backend) or backend.normalizer or not isinstance(backend.decoder, decoders.ByteLevel):
-            return False
-        splits_bytes = isinstance(backend.pre_tokenizer, ByteLevel) and backend.pre_tokenizer.use_regex
-        has_bytes = all(backend.token_to_id(byte) is not None for byte in ByteLevel.alphabet())
-        return splits_bytes and has_bytes and all(one.special for one in backend.get_added_tokens_decoder().values())
-
-    @property
-    def _backend(self) -> Tokenizer | None:
-        return getattr(self.tokenizer, "backend_tokenizer", None)
-
-    @cached_property
-    def _wordpiece(self) -> WordPieceSpacing | None:
-        model = self._backend.model if self._backend else None
-        if not isinstance(model, models.WordPiece) or not model.continuing_subword_prefix:
-            return None
-        return WordPieceSpacing(self.tokenizer, model.continuing_subword_prefix, self.special_ids)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from pathmlm.model.packed.batch import Ids
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 
 
 class MaskedText:

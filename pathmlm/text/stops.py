@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from pathmlm.model.packed.batch import Ids
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 from pathmlm.text.wordpiece import CHINESE
 
 LITERAL_NEWLINE = re.compile(r" ?\\ ?n\b ?")

@@ -1,4 +1,4 @@
-"""The learning rate as a function of the step alone, so that there is no scheduler state to save."""
+"""AdamW, and its learning rate as a function of the step alone, so that there is no scheduler state to save."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,9 +9,20 @@ from transformers import get_scheduler
 
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import Checkpoint
+from pathmlm.model.network import Network
 from pathmlm.training.config.train import OptimizerConfig
 
 ENDLESS = ("constant", "inverse_sqrt")
+
+
+def adamw(network: Network, config: OptimizerConfig, fused: bool) -> torch.optim.Optimizer:
+    """The backbone and the heads have their own `peak` rates. Only matrices decay."""
+    groups = []
+    for part, peak in ((network.backbone, config.learning_rate), (network.heads, config.head_learning_rate)):
+        for decays in (True, False):
+            if parameters := [p for p in part.parameters() if p.requires_grad and (p.ndim > 1) == decays]:
+                groups.append({"params": parameters, "peak": peak, "weight_decay": config.weight_decay * decays})
+    return torch.optim.AdamW(groups, betas=config.betas, eps=config.epsilon, fused=fused)
 
 
 @dataclass(frozen=True)
@@ -22,14 +33,14 @@ class LearningRate:
     end: int
     start: int = 0
 
-    def share(self, step: int) -> float:
-        """Of the peak, once `step` steps are done."""
+    def multiplier(self, step: int) -> float:
+        """The learning rate's multiplier at `step`."""
         step -= self.start
         return self._curve(step if self.config.schedule in ENDLESS else min(step, self.end - self.start))
 
     def notes(self, done: int, last: int) -> list[str]:
-        """For a run that goes on from step `done` to step `last`."""
-        first, final = (self.config.learning_rate * self.share(step) for step in (done, last - 1))
+        """What to tell the user of a run that goes on from step `done` to step `last`."""
+        first, final = (self.config.learning_rate * self.multiplier(step) for step in (done, last - 1))
         notes = [f"The learning rate goes from {first:.3g} to {final:.3g}; its peak is {self.config.learning_rate:g}."]
         if last > self.end and self.config.schedule not in ENDLESS:
             notes.append(

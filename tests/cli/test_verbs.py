@@ -7,7 +7,7 @@ import yaml
 
 import pathmlm
 from pathmlm.training.config.parsing import parse
-from pathmlm.training.run.trainer import trainer_problems
+from pathmlm.training.config.trainer import trainer_problems
 from tests.tiny import ROOT, ROWS, SOURCES, write_rows
 
 

@@ -3,7 +3,6 @@ import hashlib
 import pytest
 
 from pathmlm.cli.flags import inference_parser
-from pathmlm.inference.resuming import identity, kept_precision
 from pathmlm.sequences import batched_within
 
 

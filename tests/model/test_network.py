@@ -4,7 +4,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pathmlm.model.architectures import checkpoint_activations, layers
 from pathmlm.model.io.folder import load_network
-from pathmlm.model.network import read_gold
 from pathmlm.model.packed.packing import first, first_equal, lengths_of, pad
 from pathmlm.model.runtime import memory
 from pathmlm.model.runtime.fused import fuse_layers
@@ -28,13 +27,13 @@ class Packed:
     """A batch that reads where `read(tokens)` says, and by default everywhere."""
 
     def __init__(self, network, sources, targets, read=lambda tokens: True, cached=False, bucketed=False):
-        self.network, (self.sources, owners) = network, network.sources(sources, bucketed)
+        self.network, (self.sources, source_index) = network, network.sources(sources, bucketed)
         if cached:
             self.sources.cache = network(self.sources.pack_alone(), record_cache=True).cache
         self.tokens, self.lengths = torch.from_numpy(pad(targets)), lengths_of(targets)
         self.read = torch.from_numpy(first(self.lengths, self.tokens.shape[1])) & read(self.tokens)
         same_as = first_equal(zip(sources, map(tuple, targets), strict=True))
-        batch = self.sources.pack(owners, self.lengths, self.tokens.shape[1], same_as).with_targets(self.tokens)
+        batch = self.sources.pack(source_index, self.lengths, self.tokens.shape[1], same_as).with_targets(self.tokens)
         self.batch = batch.reading(self.read, self.sources.rounded(self.read.sum()))
 
     def run(self, reader=everything, **options):

@@ -4,8 +4,8 @@ from math import comb
 import pytest
 import torch
 
-from pathmlm.model.network import read_gold
-from pathmlm.objectives.losses import length_loss, masked_loss
+from pathmlm.model.heads.length import length_loss
+from pathmlm.objectives.losses import masked_loss
 from tests.tiny import Plain
 
 
@@ -31,8 +31,8 @@ def test_the_expected_elbo_loss_is_the_mean_over_all_orders(network):
 
     chosen = torch.tensor(list(product([False, True], repeat=n))[1:])
     golds = torch.tensor(gold).expand(len(chosen), n)
-    (sources, owners), lengths = network.sources([source] * len(chosen)), torch.full([len(chosen)], n)
-    batch = sources.pack(owners, lengths.numpy(), n).with_targets(golds.masked_fill(chosen, layout.mask_id))
+    (sources, source_index), lengths = network.sources([source] * len(chosen)), torch.full([len(chosen)], n)
+    batch = sources.pack(source_index, lengths.numpy(), n).with_targets(golds.masked_fill(chosen, layout.mask_id))
     logp = network(batch.reading(chosen, int(chosen.sum())), read_gold(golds)).values["logp"]
     losses = masked_loss(logp, chosen, lengths, elbo=True)
     chances = torch.tensor([1 / n / comb(n, m) for m in chosen.sum(1).tolist()])

@@ -4,9 +4,8 @@ from itertools import permutations
 import pytest
 import torch
 
-from pathmlm.objectives.losses import planner_weights
-from pathmlm.objectives.ordering import calibration_loss, plackett_luce, support
-from pathmlm.objectives.preference import preference_loss
+from pathmlm.objectives.losses import planner_weights, preference_loss
+from pathmlm.objectives.ordering import calibration_loss, support
 
 
 def test_the_preference_loss_by_hand():

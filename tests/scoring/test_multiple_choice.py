@@ -12,7 +12,9 @@ import pathmlm
 from pathmlm.data.schema.questions import question_prompt
 from pathmlm.evaluation.harness.options import as_question
 from pathmlm.model.io.folder import load_network, save_network
-from pathmlm.model.packed.questions import encode_questions, option_logp, pack_questions
+from pathmlm.model.packed.questions import pack_questions
+from pathmlm.scoring.multiple_choice import option_logp
+from pathmlm.text.questions import encode_questions
 from tests.tiny import Plain, tokenizer_for, write_rows
 from tests.training.runs import Runs
 
@@ -41,11 +43,11 @@ def own_tasks(tmp_path):
 def test_one_pass_equals_a_plain_one_in_which_options_share_positions_and_see_only_the_question(tiny):
     network, choices = load_network(tiny("bert")), ["rain in oslo", "sun", "cold wind"]
     ((source, options),) = encode_questions(network.layout, [(question_prompt("what", "in rome"), choices)])
-    owners = torch.tensor([0] * len(source) + [i for i, option in enumerate(options, 1) for _ in option])
+    source_index = torch.tensor([0] * len(source) + [i for i, option in enumerate(options, 1) for _ in option])
     positions = torch.tensor(
         [*range(len(source)), *(len(source) + i for option in options for i in range(len(option)))]
     )
-    sees = (owners[:, None] == 0) | (owners == 0) | (owners[:, None] == owners)
+    sees = (source_index[:, None] == 0) | (source_index == 0) | (source_index[:, None] == source_index)
     ids, (yes, no) = torch.tensor(sum(options, source)), network.layout.yes_and_no
     logits = (
         Plain(network).model(ids[None], torch.where(sees, 0, -1e30)[None, None], position_ids=positions[None]).logits[0]

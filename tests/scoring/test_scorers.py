@@ -8,11 +8,10 @@ import torch
 from pathmlm import InputError, PathMLM
 from pathmlm.inference import continuations
 from pathmlm.inference.devices import Executor
-from pathmlm.model.heads.length import Predictions
 from pathmlm.model.io.folder import load_network
 from pathmlm.model.runtime import memory
 from pathmlm.scoring.config import Scoring
-from pathmlm.scoring.registry import SCORERS
+from pathmlm.scoring.scorers import SCORERS
 from tests.tiny import Plain, as_pair_model, as_suffix_model, with_order_head
 
 OPTIONS = [" rain", " sun in Rome", " wind on"]

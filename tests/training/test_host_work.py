@@ -6,9 +6,8 @@ import pytest
 import torch
 from lightning import Callback
 
+from pathmlm.inference.continuations import prepare
 from pathmlm.training.config.parsing import parse
-from pathmlm.training.run.prepare import prepare
-from pathmlm.training.stages import path_module
 from tests.counting import counted
 from tests.tiny import ROWS, write_rows
 

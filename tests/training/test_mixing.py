@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pathmlm.data.sampling.mixing import turns
+from pathmlm.inference.continuations import prepare
 from pathmlm.training.config.parsing import parse
-from pathmlm.training.run.prepare import prepare
 from tests.tiny import ROWS, write_rows
 
 STREAMED = "--data.streaming", "true", "--data.shuffle_window", 2

@@ -2,10 +2,10 @@ import pytest
 import torch
 import transformers
 
+from pathmlm.inference.continuations import prepare
 from pathmlm.training.config.parsing import parse
 from pathmlm.training.config.train import OptimizerConfig
 from pathmlm.training.optimizer import LearningRate
-from pathmlm.training.run.prepare import prepare
 
 
 def test_the_linear_schedule_warms_up_decays_and_then_stays():

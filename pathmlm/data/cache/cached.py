@@ -1,7 +1,6 @@
 """Training data that is tokenised once, for all ranks and runs."""
 
 import json
-import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
@@ -18,9 +17,7 @@ from pathmlm.errors import InputError, RowCount
 from pathmlm.files import atomic, writing
 from pathmlm.randomness import seed_at
 
-log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def cached(

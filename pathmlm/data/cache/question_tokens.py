@@ -7,8 +7,8 @@ from pathmlm.data.cache.store import Example, Store
 from pathmlm.data.cache.tokenizing import ROWS_AT_ONCE, Tokenizing
 from pathmlm.data.schema.rows import Row
 from pathmlm.errors import InputError, RowCount
-from pathmlm.model.packed.questions import encode_questions, fitted
 from pathmlm.sequences import batched
+from pathmlm.text.questions import encode_questions, fitted
 
 
 class QuestionTokenizing(Tokenizing):

@@ -1,10 +1,11 @@
 """Counting the rows that a tokenizer cannot hold: those whose tokens read back as another text."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import groupby, zip_longest
 
+from pathmlm.data.cache.store import Example
+from pathmlm.data.schema.rows import Row
 from pathmlm.errors import RowCount
-from pathmlm.model.packed.batch import Ids
 from pathmlm.text.layout import Layout
 
 HOLDS_ANY_TEXT = "FacebookAI/roberta-base"
@@ -13,8 +14,6 @@ CAUSAL_AND_HOLDS_ANY = "openai-community/gpt2"
 SHOWN = 30
 """Characters on either side of the first difference."""
 
-Loss = tuple[str, Ids]
-
 
 class RoundTrips:
     """Checks the sources, or the targets, of a data set."""
@@ -22,42 +21,38 @@ class RoundTrips:
     def __init__(self, layout: Layout, part: str) -> None:
         self.layout, self.part, self.changed, self.example = layout, part, RowCount(), ""
 
-    def lost(self, texts: Sequence[str], encoded: Sequence[Ids]) -> list[Loss | None]:
-        """Each text with its tokens, or None where those hold it."""
-        found = zip(texts, encoded, self.layout.plainly_holds(texts, encoded), strict=True)
-        return [None if sure or self._holds(text, ids) else (text, ids) for text, ids, sure in found]
-
-    def see(self, number: int | str, losses: Iterable[Loss | None]) -> None:
-        """What `lost` gave for one row's texts."""
-        first = next(filter(None, losses), None)
-        self.changed.see(number, first is not None)
-        if first and not self.example:
-            self.example = f"In row {number}, {self._difference(*first)}."
+    def check(self, rows: Sequence[Row], texts: Sequence[str], examples: Sequence[Example]) -> None:
+        """Count the rows with a text that its example's `target` does not hold."""
+        sure = self.layout.plainly_holds(texts, [example.target for example in examples])
+        for number, group in groupby(zip(rows, sure, texts, examples, strict=True), lambda one: one[0].number):
+            lost = [(text, example) for _, holds, text, example in group if not (holds or self._holds(text, example))]
+            self.changed.see(number, bool(lost))
+            if lost and not self.example:
+                self.example = f"In row {number}, {self._difference(*lost[0])}."
 
     def notes(self, name: str) -> Iterator[str]:
         if not self.changed:
             return
         verb = "read" if self.part == "source" else "write"
-        cure = f"{CAUSAL_AND_HOLDS_ANY if self.layout.attention == 'causal' else HOLDS_ANY_TEXT} can hold any text."
+        advice = f"{CAUSAL_AND_HOLDS_ANY if self.layout.attention == 'causal' else HOLDS_ANY_TEXT} can hold any text."
         if self.layout.version == 1:
-            cure = f"This model keeps the tokens of an earlier pathmlm. A new run from {cure}"
+            advice = f"This model keeps the tokens of an earlier pathmlm. A new run from {advice}"
         yield (
             f"{name}: the tokenizer cannot hold the {self.part} in {self.changed}, so the model will not {verb} it as "
-            f"it is written. {self.example} {cure}"
+            f"it is written. {self.example} {advice}"
         )
 
-    def _holds(self, text: str, ids: Ids) -> bool:
+    def _holds(self, text: str, example: Example) -> bool:
         if self.part == "source":
-            return self.layout.text_after((), ids).strip() == text.strip()
-        if self.layout.kind == "pair":
-            return self.layout.decode(ids) == text
-        return self.layout.decode(ids, (self.layout.cls_id,)) == text
+            return self.layout.text_after((), example.target).strip() == text.strip()
+        return self.layout.codec.decode(example.target, example.source) == text
 
-    def _difference(self, text: str, ids: Ids) -> str:
+    def _difference(self, text: str, example: Example) -> str:
+        source, ids = example
         if self.layout.tokenizer.unk_token_id in ids:  # shown, where decoding would leave it out
             back = self.layout.detokenize(ids[len(self.layout.source_start) * (self.part == "source") : -1]).strip()
         else:
-            back = self.layout.decode(ids)
+            back = self.layout.source_text(ids) if self.part == "source" else self.layout.codec.decode(ids, source)
         first = next((at for at, (ours, its) in enumerate(zip_longest(text, back)) if ours != its), 0)
         start, stop = max(0, first - SHOWN), first + SHOWN
         shown = ("..." * (start > 0) + one[start:stop] + "..." * (len(one) > stop) for one in (text, back))

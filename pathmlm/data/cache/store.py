@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pathmlm.model.packed.batch import Ids
+from pathmlm.data.schema.conversations import Message
+from pathmlm.data.schema.prompts import Source
 from pathmlm.randomness import seed_at
+from pathmlm.text.tokenizer import Ids
 
 SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 CREATE TABLE examples (
-    id INTEGER PRIMARY KEY, item INTEGER, key INTEGER, source BLOB, target BLOB, prompt TEXT, refs TEXT, flagged
+    id INTEGER PRIMARY KEY, item INTEGER, key INTEGER, source BLOB, target BLOB, prompt, refs TEXT, flagged
 );
 CREATE TABLE facts (json TEXT);
 """
@@ -52,20 +54,22 @@ class Store:
     def add(
         self,
         example: Example,
-        prompt: str = "",
+        prompt: Source = "",
         references: Sequence[str] = (),
         *,
         joins: bool = False,
         flagged: bool = False,
     ) -> None:
-        """Append an example as a new item or, if it `joins`, to the last one. `prompt` is its source as text."""
+        """Append an example as a new item or, if it `joins`, to the last one. `prompt` is its source as written."""
         self.items += not joins
-        values = self.items - 1, *_encoded(example), prompt, _AS_JSON(references), flagged
+        written = prompt if isinstance(prompt, str) else _AS_JSON(prompt).encode()
+        values = self.items - 1, *_encoded(example), written, _AS_JSON(references), flagged
         self.connection.execute("INSERT INTO examples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
 
-    def change_flagged(self, change: Callable[[Example], Example]) -> None:
-        for number, *blobs in self.connection.execute("SELECT id, source, target FROM examples WHERE flagged"):
-            values = *_encoded(change(Example(*map(_ids, blobs)))), number
+    def change_flagged(self, change: Callable[[Example, Source], Example]) -> None:
+        query = "SELECT id, prompt, source, target FROM examples WHERE flagged"
+        for number, prompt, *blobs in self.connection.execute(query):
+            values = *_encoded(change(Example(*map(_ids, blobs)), _source(prompt))), number
             self.connection.execute(
                 "UPDATE examples SET key = ?, source = ?, target = ?, flagged = 0 WHERE id = ?", values
             )
@@ -103,7 +107,7 @@ class Store:
         return dict(self.connection.execute(f"SELECT length({part}) / 4, count(*) FROM examples GROUP BY 1"))
 
     def some_lengths(self, count: int = 10_000) -> list[tuple[int, int]]:
-        """Of the source and the target, for examples that are spread as in `sources`."""
+        """The source's and the target's length, for examples that are spread as in `sources`."""
         query = "SELECT length(source) / 4, length(target) / 4 FROM examples ORDER BY key, id LIMIT ?"
         return self.connection.execute(query, [count]).fetchall()
 
@@ -115,11 +119,10 @@ class Store:
         query = "SELECT source FROM examples GROUP BY key ORDER BY key LIMIT ?"
         return (_ids(source) for (source,) in self.connection.execute(query, [-1 if limit is None else limit]))
 
-    def prompt(self, source: Ids) -> str:
-        """The text that a source was first made from, for a model with another tokenizer."""
-        return self.connection.execute(
-            "SELECT prompt FROM examples WHERE key = ? ORDER BY id", [_key(source)]
-        ).fetchone()[0]
+    def prompt(self, source: Ids) -> Source:
+        """What a source was first made from, for a model with another tokenizer."""
+        query = "SELECT prompt FROM examples WHERE key = ? ORDER BY id"
+        return _source(self.connection.execute(query, [_key(source)]).fetchone()[0])
 
     def references(self, source: Ids) -> list[str]:
         """What outputs for a source are judged against."""
@@ -141,3 +144,7 @@ def _encoded(example: Example) -> tuple[int, bytes, bytes]:
 
 def _ids(blob: bytes) -> Ids:
     return tuple(array("i", blob))
+
+
+def _source(prompt: str | bytes) -> Source:
+    return prompt if isinstance(prompt, str) else tuple(Message(*message) for message in json.loads(prompt))

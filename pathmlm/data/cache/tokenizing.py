@@ -1,53 +1,25 @@
 """Rows as token ids that fit the model."""
 
 import gc
-import pickle
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby
 from pathlib import Path
-from typing import NamedTuple
 
-from pathmlm.data.cache.round_trip import Loss, RoundTrips
+from pathmlm.data.cache.round_trip import RoundTrips
 from pathmlm.data.cache.store import Example, Store
-from pathmlm.data.schema.prompts import Prompt, prompt_for
+from pathmlm.data.schema.prompts import Source, prompt_for
 from pathmlm.data.schema.rows import Row, by_record, without_empty
 from pathmlm.errors import InputError, RowCount
 from pathmlm.files import writing
-from pathmlm.model.packed.batch import Ids
-from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched, mapped_ahead
 from pathmlm.text.layout import Layout
 
 ROWS_AT_ONCE = 1024
-
-
-class Encoded(NamedTuple):
-    row: Row
-    prompt: Prompt
-    source: Ids
-    source_loss: Loss | None
-    targets: list[Ids]
-    target_losses: list[Loss | None]
-
-
-class LongPrompts:
-    """The parts of conversations that are to be shortened, by their tokens. On disk, as there may be millions."""
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self.connection = connection
-        connection.execute("CREATE TEMPORARY TABLE IF NOT EXISTS prompts (key INTEGER PRIMARY KEY, prompt BLOB)")
-
-    def add(self, source: Ids, prompt: Prompt) -> None:
-        self.connection.execute("REPLACE INTO prompts VALUES (?, ?)", (seed_at(source), pickle.dumps(prompt)))
-
-    def get(self, source: Ids) -> Prompt | None:
-        found = self.connection.execute("SELECT prompt FROM prompts WHERE key = ?", [seed_at(source)]).fetchone()
-        return pickle.loads(found[0]) if found else None
 
 
 @dataclass(frozen=True)
@@ -76,72 +48,64 @@ class Tokenizing:
         return store
 
     def _fill(self, store: Store, rows: Iterable[Row], name: str) -> list[str]:
-        prompts = LongPrompts(store.connection)
+        """Add one data set's examples, and return the notes on them."""
         empty, long, longest, filled, has_turns = RowCount(), RowCount(), 0, self.max_length, False
         sources, targets = RoundTrips(self.layout, "source"), RoundTrips(self.layout, "target")
         lengths: Counter[int] = Counter()
         chunks = batched(by_record(without_empty(rows, empty)), ROWS_AT_ONCE)
-        for number, record in chain.from_iterable(mapped_ahead(partial(self._encode, sources, targets), chunks)):
-            sources.see(number, [one.source_loss for one in record])
-            targets.see(number, [loss for one in record for loss in one.target_losses])
-            if self.pack and record[0].row.source is None:
-                for one in record:
-                    filled = self._pack(store, one, filled)
-                continue
-            sizes = [len(one.source) + max(map(len, one.targets)) for one in record]
-            long.see(number, max(sizes) > self.max_length)
-            longest = max(longest, *sizes)
-            for (row, prompt, source, _, encoded, _), size in zip(record, sizes, strict=True):
-                if size > self.max_length and prompt.text != prompt.newest:
-                    prompts.add(source, prompt)
-                    has_turns = True
-                for target, text in zip(encoded, row.targets, strict=True):
-                    lengths[len(target)] += 1
-                    store.add(
-                        Example(source, target), prompt.text, row.references or [text], flagged=size > self.max_length
-                    )
+        encoded = chain.from_iterable(mapped_ahead(partial(self._encode, sources, targets), chunks))
+        for number, group in groupby(encoded, lambda found: found[0].number):
+            most = 0
+            for row, text, example in group:
+                if self.pack and row.source is None:
+                    filled = self._pack(store, example, filled)
+                    continue
+                most = max(most, size := len(example.source) + len(example.target))
+                has_turns |= size > self.max_length and len(row.conversation) > 1
+                lengths[len(example.target)] += 1
+                store.add(example, row.asked, row.references or [text], flagged=size > self.max_length)
+            long.see(number, most > self.max_length)
+            longest = max(longest, most)
         notes = [f"{name}: leaving out empty texts in {empty}."] if empty else []
         if long:
             found = f"{name}: {long} are over {self.max_length} tokens; the longest has {longest}."
             if not self.truncate:
                 raise InputError(f"{found} Set --data.truncate true to cut them.")
             notes.append(f"{found} {'Dropping their oldest turns first' if has_turns else 'Cutting their ends'}.")
-            room = quantile(lengths, 0.99)
-            store.change_flagged(lambda example: self._cut(example, room, prompts.get(example.source)))
+            store.change_flagged(partial(self._cut, quantile(lengths, 0.99)))
         return [*notes, *targets.notes(name), *sources.notes(name)]
 
     def _encode(
         self, sources: RoundTrips, targets: RoundTrips, records: Sequence[tuple[int | str, list[Row]]]
-    ) -> list[tuple[int | str, list[Encoded]]]:
-        """Each record's number and rows. The tokenizer works on all cores."""
-        chunk = [row for _, record in records for row in record]
-        prompts = [Prompt("") if row.source is None else prompt_for(self.layout, row.asked) for row in chunk]
-        asked, written = [prompt.text for prompt in prompts], [target for row in chunk for target in row.targets]
-        source_ids, target_ids = self.layout.sources(asked), self.layout.targets(written)
-        own = zip(prompts, source_ids, sources.lost(asked, source_ids), strict=True)
-        tokens, losses = iter(target_ids), iter(targets.lost(written, target_ids))
+    ) -> list[tuple[Row, str, Example]]:
+        """Each target with its row and its example. The tokenizer works on all cores."""
+        rows = [row for _, record in records for row in record]
+        prompts = ["" if row.source is None else prompt_for(self.layout, row.asked).text for row in rows]
+        source_ids = self.layout.sources(prompts)
+        each = [(row, text, ids) for row, ids in zip(rows, source_ids, strict=True) for text in row.targets]
+        own_rows, texts, own_sources = zip(*each, strict=True)
+        target_ids = self.layout.codec.encode(texts, own_sources)
+        sources.check(rows, prompts, [Example(ids, ids) for ids in source_ids])
+        targets.check(own_rows, texts, examples := list(map(Example, own_sources, target_ids)))
+        return list(zip(own_rows, texts, examples, strict=True))
 
-        def encoded(row: Row) -> Encoded:
-            count = len(row.targets)
-            return Encoded(row, *next(own), list(islice(tokens, count)), list(islice(losses, count)))
-
-        return [(number, list(map(encoded, record))) for number, record in records]
-
-    def _pack(self, store: Store, text: Encoded, filled: int) -> int:
-        """`filled` is the number of tokens in the store's last item. Returns the new number."""
-        for piece in batched(text.targets[0], self.max_length - len(text.source)):
+    def _pack(self, store: Store, text: Example, filled: int) -> int:
+        """Add a text's pieces. `filled` is the number of tokens in the store's last item; returns the new number."""
+        for piece in batched(text.target, self.max_length - len(text.source)):
             filled += (size := len(text.source) + len(piece))
             store.add(Example(text.source, piece), joins=filled <= self.max_length)
             filled = filled if filled <= self.max_length else size
         return filled
 
-    def _cut(self, example: Example, room: int, prompt: Prompt | None) -> Example:
+    def _cut(self, room: int, example: Example, asked: Source) -> Example:
         """The source gives way first, down to half the length. A cut target has no closing token: it goes on.
 
         Sources leave the same `room` for any usual target, as in decoding. Else their length would tell the target's.
         """
         limit = max(self.max_length - max(room, len(example.target)), self.max_length // 2)
-        source = prompt.tokens(self.layout, limit) if prompt else self.layout.shorten(example.source, limit, "start")
+        source = (
+            prompt_for(self.layout, asked).tokens(self.layout, limit, self.layout.sources) if asked else example.source
+        )
         return Example(source, example.target[: self.max_length - len(source)])
 
 

@@ -120,10 +120,10 @@ def _object(record: object, place: str) -> dict[str, object]:
     return record
 
 
-def _not_json(error: Exception, place: str, cure: str) -> InputError:
+def _not_json(error: Exception, place: str, advice: str) -> InputError:
     if isinstance(error, InputError):
         return error
-    return InputError(f"{place}: not JSON ({getattr(error, 'msg', error)}). {cure}")
+    return InputError(f"{place}: not JSON ({getattr(error, 'msg', error)}). {advice}")
 
 
 def _is_tabbed_header(line: str, names: Names) -> bool:

@@ -12,6 +12,8 @@ def turns(weights: Sequence[float], start: int) -> Iterator[tuple[int, int]]:
 
     Item k of a set with weight w is due at the time (k + ½) / w. So any stretch holds each set's share, to one item.
     """
+    if len(weights) == 1:
+        return ((0, item) for item in count(start))
     rates = [Fraction(weight) for weight in weights]
     time = max(0, start - len(rates)) / sum(rates)
     given = [math.ceil(time * rate - Fraction(1, 2)) for rate in rates]

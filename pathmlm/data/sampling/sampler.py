@@ -1,9 +1,9 @@
 """Endless training items, from a store or straight from the files. Both can be entered at any step."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice, pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from pathmlm.data.cache.store import Example, Store
@@ -13,13 +13,9 @@ from pathmlm.data.sampling.mixing import turns
 from pathmlm.data.sampling.shuffling import Shuffle
 from pathmlm.data.schema.rows import Corpus
 from pathmlm.errors import InputError
-from pathmlm.model.packed.batch import Ids
 from pathmlm.randomness import rng_at
-from pathmlm.sequences import batched
 
 log = logging.getLogger(__name__)
-
-References = Callable[[Ids], list[str]]
 
 
 @dataclass(frozen=True)
@@ -34,50 +30,32 @@ class Position:
 
 
 class Item(NamedTuple):
+    """What a batch counts: one example, or several pieces of text that are packed together."""
+
     examples: list[Example]
-    address: tuple[int, ...]
-    """The epoch and which item it is. Its masks follow from this."""
-    references: References
+    address: tuple[int | str, ...]
+    """The seed, the epoch and which item it is. Its masks follow from this."""
+    references: Sequence[str] = ()
+    """Its source's, if the stage has asked for them."""
     after: tuple[Position, ...] = ()
     """Where each stream goes on."""
 
 
-class Step(NamedTuple):
-    """The items of one optimiser step, as plain data that can be sent to a worker."""
-
-    items: list[tuple[list[Example], tuple[int, ...], Sequence[str]]]
-    """Each item's examples, its address, and its source's references if they were asked for."""
-    after: tuple[Position, ...]
-
-
-def steps_of(items: Iterator[Item], size: int, with_references: bool) -> Iterator[Step]:
-    for step in batched(items, size):
-        references = (item.references(item.examples[0].source) if with_references else () for item in step)
-        yield Step(
-            [(item.examples, item.address, own) for item, own in zip(step, references, strict=True)], step[-1].after
-        )
-
-
-def from_store(store: Store, references: References, seed: int, together: int, start: int) -> Iterator[Item]:
-    order = Shuffle(store, together, seed)
-    for place in count(start):
-        epoch, index = order[place]
-        yield Item(store[index], (epoch, index), references)
-
-
-def from_parts(store: Store, weights: Sequence[float], seed: int, together: int, start: int) -> Iterator[Item]:
-    """Each data set of the store in its share, and through epochs of its own."""
-    parts = enumerate(pairwise([0, *store.facts["ends"]]))
-    orders = [Shuffle(store, together, seed, part, items=range(*ends)) for part, ends in parts]
+def from_store(store: Store, weights: Sequence[float], seed: int, together: int, start: int) -> Iterator[Item]:
+    """The items from place `start` on. With several `weights`, each data set has its share, and epochs of its own."""
+    orders = [Shuffle(store, together, seed)]
+    if len(weights) > 1:
+        parts = enumerate(pairwise([0, *store.facts["ends"]]))
+        orders = [Shuffle(store, together, seed, part, items=range(*ends)) for part, ends in parts]
     for part, place in turns(weights, start):
         epoch, index = orders[part][place]
-        yield Item(store[index], (epoch, index), store.references)
+        yield Item(store[index], (seed, epoch, index))
 
 
 def from_streams(
     streams: Sequence["Streaming"], weights: Sequence[float], together: int, start: int, at: Sequence[Position]
 ) -> Iterator[Item]:
-    """The same for streams, which stand at these positions, or else at their beginnings."""
+    """The items of streams, which stand `at` these positions, or else at their beginnings."""
     positions = list(at) or [Position()] * len(streams)
     running = [stream.items(together, position) for stream, position in zip(streams, positions, strict=True)]
     for part, _ in turns(weights, start):
@@ -94,13 +72,17 @@ class Streaming:
     how: Tokenizing
     size: int
     seed: int
+    with_references: bool = False
 
     def items(self, together: int, start: Position) -> Iterator[Item]:
         for position, store in self.windows(start):
             order = Shuffle(store, together, self.seed, position.epoch, position.window)
             for used in range(position.used, len(store)):
                 index, after = order[used][1], replace(position, used=used + 1)
-                yield Item(store[index], (position.epoch, position.window, index), store.references, (after,))
+                examples, address = store[index], (self.seed, position.epoch, position.window, index)
+                yield Item(
+                    examples, address, store.references(examples[0].source) if self.with_references else (), (after,)
+                )
 
     def windows(self, position: Position, quiet: bool = False) -> Iterator[tuple[Position, Store]]:
         """The windows that hold any example."""

@@ -1,11 +1,8 @@
 """The order of training examples: a function of the seed and the epoch, whatever the batch size or rank."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from pathmlm.data.cache.store import Example, Store
-from pathmlm.model.packed.batch import Ids
+from pathmlm.data.cache.store import Store
 from pathmlm.randomness import rng_at
 
 WINDOW, RUN = 2**16, 64
@@ -54,21 +51,3 @@ class Shuffle:
             groups.setdefault(keys[index], []).append(index)
         runs = [group[i : i + self.together] for group in groups.values() for i in range(0, len(group), self.together)]
         return np.concatenate([runs[i] for i in rng.permutation(len(runs))])
-
-
-def by_length(examples: Sequence[Example]) -> list[int]:
-    """Indices from short to long, with the examples of one source side by side."""
-    longest: dict[Ids, int] = {}
-    for source, target in examples:
-        longest[source] = max(longest.get(source, 0), len(source) + len(target))
-    keys = [(longest[source], source, len(target)) for source, target in examples]
-    return sorted(range(len(examples)), key=keys.__getitem__)
-
-
-def equal_parts(sizes: Sequence[int], count: int) -> list[slice]:
-    """Cut a sequence into `count` parts, none empty, whose sizes add up to about the same."""
-    sums, cuts = np.cumsum(sizes), [0]
-    for part in range(1, count + 1):
-        even = int(np.searchsorted(sums, sums[-1] * part / count, side="right"))
-        cuts.append(min(max(even, cuts[-1] + 1), len(sizes) - count + part))
-    return [slice(*cuts[part : part + 2]) for part in range(count)]

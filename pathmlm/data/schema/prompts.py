@@ -15,15 +15,15 @@ from pathmlm.data.schema.conversations import (
     lines_of,
 )
 from pathmlm.errors import InputError
-from pathmlm.model.packed.batch import Ids
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 
 Source = str | Conversation
 Messages = Sequence[Mapping[str, object]]
 """A conversation as a caller in Python gives it."""
 Encode = Callable[[Sequence[str]], list[Ids]]
 WORD = re.compile(r"\s*\S{1,20}")
-"""Or a stretch of a text that has no spaces."""
+"""A word, or a stretch of a text that has no spaces."""
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,13 @@ def source_from(given: object, place: str) -> Source:
 
 
 def sources_from(given: str | Iterable[object]) -> list[Source]:
-    """The same for one source or several."""
+    """One source or several, as a caller in Python gives them."""
     listed: list[object] = [given] if isinstance(given, str) or is_conversation(given) else list(given)
     return [source_from(source, f"source {number}") for number, source in enumerate(listed, 1)]
 
 
 def text_of(source: Source) -> str:
-    """For showing a source, and for telling two apart."""
+    """A source as plain text, for showing it and for telling two apart."""
     return source if isinstance(source, str) else "\n".join(lines_of(source))
 
 

@@ -1,7 +1,8 @@
 """What one record means: a plain text, a source with targets, or a conversation. Two readings are an error."""
 
 import json
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from pathmlm.data.readers.formats import as_json
 from pathmlm.data.schema.columns import Cells, Columns
@@ -18,11 +19,33 @@ from pathmlm.errors import InputError
 from pathmlm.text.layout import Kind
 
 
-class Pair(NamedTuple):
-    source: Source
+@dataclass(frozen=True)
+class Row:
+    """A source with one or more targets. Plain text is a target whose source is None."""
+
+    number: int | str
+    """Where it stands, for messages."""
+    source: str | None
     targets: tuple[str, ...]
     references: tuple[str, ...] = ()
     """What outputs are judged against, where that is not the targets."""
+    conversation: Conversation = ()
+    """The messages that `source` was written from, if any."""
+    is_question: bool = False
+    """Whether the targets are the options of a question, the right one first."""
+
+    @classmethod
+    def of(cls, number: int | str, source: Source, targets: tuple[str, ...], references: tuple[str, ...] = ()) -> Self:
+        return cls(number, text_of(source), targets, references, () if isinstance(source, str) else source)
+
+    @property
+    def asked(self) -> Source:
+        """The source, as `prompt_for` takes it."""
+        return self.conversation or self.source or ""
+
+    @property
+    def key(self) -> str:
+        return self.targets[0] if self.source is None else self.source
 
 
 class Input(NamedTuple):
@@ -45,7 +68,7 @@ class Input(NamedTuple):
 
 
 def kind_of(cells: Cells) -> Kind:
-    """Any sign of pairs rules plain text out, so that a misnamed source column is an error and not another task."""
+    """Pairs or plain text. Any sign of pairs decides, so that a misnamed column is an error and not another task."""
     columns = cells.columns
     if not columns.source:
         return "pair" if _has_messages(cells) and not cells.has("text") else "text"
@@ -62,8 +85,8 @@ def input_of(cells: Cells, kind: Kind) -> Input:
     return Input(cells.record.number, source if isinstance(source, str) else awaiting_reply(source), others)
 
 
-def pairs_of(cells: Cells) -> list[Pair]:
-    """At least one. Where there is no target, it is empty, so that the row is counted as left out."""
+def rows_of(cells: Cells, number: int | str) -> list[Row]:
+    """A record's pairs: at least one. Where there is no target, it is empty, so that the row is counted as left out."""
     role = _source_role(cells)
     source = _source(cells, role)
     references = cells.texts("references") if cells.has("references") and cells.value("references") else ()
@@ -76,28 +99,31 @@ def pairs_of(cells: Cells) -> list[Pair]:
                 f"Choose the first with --{cells.setting}.target '', or the second by removing that reply."
             )
         if answered or not (references or target or (cells.has("target") and not _is_messages(cells, role))):
-            return _with_replies(source, 0, references)
+            return _with_replies(number, source, 0, references)
     if references and (not cells.has("target") or cells.value("target") is None):
-        return [Pair(source, references)]
+        return [Row.of(number, source, references)]
     if cells.has("references") and not cells.has("target"):
-        return [Pair(source, ("",))]
+        return [Row.of(number, source, ("",))]
     if not is_conversation(cells.value("target")):
-        return [Pair(source, (cells.text("target"),), references)]
+        return [Row.of(number, source, (cells.text("target"),), references)]
     asked = (Message("user", source),) if isinstance(source, str) else source
-    return _with_replies(asked + _conversation(cells, "target"), len(asked), references)
+    return _with_replies(number, asked + _conversation(cells, "target"), len(asked), references)
 
 
 def plain_pair_columns(cells: Cells) -> tuple[str, str] | None:
-    """The source's and the target's, if any row with this header and a string in both is just that pair."""
+    """The source's and the target's columns, if any row with this header and a string in both is just that pair."""
     columns, found = cells.columns, [cells.columns_of("source"), cells.columns_of("target")]
     is_plain = not (cells.has("messages") or cells.has("references") or "{" in columns.source + columns.target)
     return (found[0][0], found[1][0]) if is_plain and columns.source and all(len(own) == 1 for own in found) else None
 
 
-def _with_replies(conversation: Conversation, start: int, references: tuple[str, ...]) -> list[Pair]:
-    """The references are for the last reply."""
+def _with_replies(number: int | str, conversation: Conversation, start: int, references: tuple[str, ...]) -> list[Row]:
+    """A row for each reply from message `start` on. The references are for the last."""
     *earlier, (source, reply) = replies(conversation, start) or [(conversation, "")]
-    return [*(Pair(before, (text,)) for before, text in earlier), Pair(source, (reply,), references)]
+    return [
+        *(Row.of(number, before, (text,)) for before, text in earlier),
+        Row.of(number, source, (reply,), references),
+    ]
 
 
 def _source(cells: Cells, role: str) -> Source:

@@ -4,45 +4,20 @@ import heapq
 import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, groupby
 
 from pathmlm.data.readers.shards import Record, Shard, shards_of
 from pathmlm.data.readers.tables import Names
 from pathmlm.data.schema.columns import Cells, Columns, known_names
-from pathmlm.data.schema.conversations import Conversation
-from pathmlm.data.schema.prompts import Source, text_of
-from pathmlm.data.schema.roles import Input, input_of, kind_of, pairs_of, plain_pair_columns
+from pathmlm.data.schema.prompts import Source
+from pathmlm.data.schema.roles import Input, input_of, kind_of, plain_pair_columns, rows_of
+from pathmlm.data.schema.rows import Row
 from pathmlm.errors import InputError, RowCount
 from pathmlm.randomness import seed_at
 from pathmlm.text.layout import Kind
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Row:
-    """A source with one or more targets. Plain text is a target whose source is None."""
-
-    number: int | str
-    """Where it stands, for messages."""
-    source: str | None
-    targets: tuple[str, ...]
-    references: tuple[str, ...] = ()
-    """What outputs are judged against, where that is not the targets."""
-    conversation: Conversation = ()
-    """The messages that `source` was written from, if any."""
-    is_question: bool = False
-    """Whether the targets are the options of a question, the right one first."""
-
-    @property
-    def asked(self) -> Source:
-        """The source, as `prompt_for` takes it."""
-        return self.conversation or self.source or ""
-
-    @property
-    def key(self) -> str:
-        return self.targets[0] if self.source is None else self.source
 
 
 class Corpus:
@@ -59,7 +34,7 @@ class Corpus:
         self.kind, self.conversational = self._kind(first)
 
     def _kind(self, first: Record) -> tuple[Kind, bool]:
-        """With whether its sources are conversations."""
+        """The kind of its rows, and whether their sources are conversations."""
         cells = Cells(first, self.columns, self.setting)
         return (kind := kind_of(cells)), not isinstance(input_of(cells, kind).source, str)
 
@@ -83,8 +58,7 @@ class Corpus:
             if plain and type(asked := record.cells[plain[0]]) is type(text := record.cells[plain[1]]) is str:
                 yield Row(number, cells.checked(asked, "source"), (cells.checked(text, "target"),))
                 continue
-            for source, targets, references in pairs_of(cells):
-                yield Row(number, text_of(source), targets, references, () if isinstance(source, str) else source)
+            yield from rows_of(cells, number)
 
     def inputs(self) -> Iterator[Input]:
         """What to generate from: each record's source or, without one, its plain text."""

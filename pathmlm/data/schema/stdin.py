@@ -35,10 +35,10 @@ def piped_inputs(columns: Columns) -> Iterator[Input]:
 
 def _check_first_text(line: str, names: set[str]) -> None:
     """Each line is answered before the next is read, but a table's quoting can only be told from all of it."""
-    cure = "Save it as a file and give that as --input, or pipe JSON Lines."
+    advice = "Save it as a file and give that as --input, or pipe JSON Lines."
     if is_header(line, names):
-        raise InputError(f"{NAME} is a table, with the header {line.strip()!r}. {cure}")
+        raise InputError(f"{NAME} is a table, with the header {line.strip()!r}. {advice}")
     if line.strip() == "[" or re.match(r'\s*\[\s*\{\s*"', line):
-        raise InputError(f"{NAME} is a JSON list. {cure}")
+        raise InputError(f"{NAME} is a JSON list. {advice}")
     if plain(line) in names:
-        log.warning("Answering '%s' as a text. If it is a table's header: %s", line.strip(), cure)
+        log.warning("Answering '%s' as a text. If it is a table's header: %s", line.strip(), advice)

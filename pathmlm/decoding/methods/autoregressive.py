@@ -55,8 +55,10 @@ class Autoregressive(DecodingMethod):
         if cut := sum(text[-1] != end for text in texts):
             log.warning("%d of %d texts had not ended after %d tokens, and are cut there.", cut, len(texts), self.room)
         return [
-            Generation(self.layout.decode(text), fmean(own[: len(text)]), 1 + beams * (len(text) - 1), ())
-            for text, own in zip(texts, scores.tolist(), strict=True)
+            Generation(
+                self.layout.codec.decode(text, job.source), fmean(own[: len(text)]), 1 + beams * (len(text) - 1), ()
+            )
+            for job, text, own in zip(jobs, texts, scores.tolist(), strict=True)
         ]
 
     def _generate(self, jobs: Sequence[Job]) -> list[np.ndarray]:

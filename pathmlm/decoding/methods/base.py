@@ -9,8 +9,8 @@ import torch
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.results import Generation
 from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids
 from pathmlm.model.runtime.memory import Cost, check_fit, inference_cost
+from pathmlm.text.tokenizer import Ids
 
 
 class Job(NamedTuple):
@@ -44,11 +44,11 @@ class DecodingMethod(ABC):
         return len(self.target or ())
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
-        """Prompts as sources."""
+        """Tokenise prompts as sources."""
         return self.layout.prompts(texts)
 
     def cost(self, source: int, target: int, device: torch.device) -> Cost:
-        """Of a job with these lengths. Refuses one that cannot be made to fit the device."""
+        """The cost of a job with these lengths. Refuses one that cannot be made to fit the device."""
         config, beams = self.network.backbone.config, self.settings.beams
         cost = inference_cost(config, self.layout.attention == "prefix", source, target, beams)
         check_fit(
@@ -58,4 +58,4 @@ class DecodingMethod(ABC):
 
     @abstractmethod
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
-        """One batch."""
+        """Decode one batch."""

@@ -60,6 +60,6 @@ class Blocks(Parallel):
             tokens, confidence, _ = frames[-1]
             frames += [
                 Frame(tokens + own.tokens, confidence + own.confidence, (False,) * len(tokens) + own.predicted)
-                for own in block.best.frames(self.layout).frames
+                for own in block.best.frames(self.layout.codec).frames
             ]
         return [PathFrames(tuple(frames[1:]), score)]

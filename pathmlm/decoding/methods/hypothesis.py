@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from pathmlm.model.packed.batch import Ids
 from pathmlm.text.stops import Stops
+from pathmlm.text.tokenizer import Ids
 
 
 class Hypothesis(NamedTuple):

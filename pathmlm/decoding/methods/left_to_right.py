@@ -11,12 +11,12 @@ from torch import Tensor
 from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.methods.hypothesis import Hypothesis
 from pathmlm.decoding.results import Generation
-from pathmlm.decoding.sampling import sample, without_special
-from pathmlm.model.packed.batch import Ids
+from pathmlm.decoding.sampling import AllowedTokens, sample
 from pathmlm.model.packed.packing import Sources, pad
 from pathmlm.model.runtime.transfer import download, to_device, upload
 from pathmlm.randomness import rng_at
 from pathmlm.text.stops import Stops
+from pathmlm.text.tokenizer import Ids
 from pathmlm.views.frames import Frame, PathFrames
 
 
@@ -35,11 +35,11 @@ class LeftToRight(DecodingMethod):
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
         settings = self.settings
         stops = Stops(self.layout, settings.stop, settings.skip_blank)
-        sources, owners = self.network.sources([job.source for job in jobs])
+        sources, source_index = self.network.sources([job.source for job in jobs])
         beams, passes = [[Hypothesis(job.source)] for job in jobs], [0] * len(jobs)
         while going := [(row, text) for row, beam in enumerate(beams) for text in beam if not text.ended]:
             rows, texts = [row for row, _ in going], [text for _, text in going]
-            tokens, logps = self._next_tokens(sources, owners[rows], texts, [jobs[row].seed for row in rows])
+            tokens, logps = self._next_tokens(sources, source_index[rows], texts, [jobs[row].seed for row in rows])
             beams = [[text for text in beam if text.ended] for beam in beams]
             for row, text, *options in zip(rows, texts, tokens.tolist(), logps.tolist(), strict=True):
                 passes[row] += 1
@@ -54,7 +54,7 @@ class LeftToRight(DecodingMethod):
         ]
 
     def _next_tokens(
-        self, sources: Sources, owners: np.ndarray, texts: list[Hypothesis], seeds: list[int]
+        self, sources: Sources, source_index: np.ndarray, texts: list[Hypothesis], seeds: list[int]
     ) -> list[np.ndarray]:
         """The tokens that may follow each text, and their log-probabilities: [texts, beams] each."""
         network, settings, done = self.network, self.settings, len(texts[0].tokens)
@@ -62,15 +62,15 @@ class LeftToRight(DecodingMethod):
         width = targets.shape[1]
 
         def reader(logits: Tensor, cells: Tensor) -> dict[str, Tensor]:
-            logp = without_special(logits.log_softmax(-1), network.banned(), self.layout.sep_id, may_close=True)
+            logp = AllowedTokens(network).logp(logits, may_close=True)
             if temperature := settings.sampling_temperature:
                 draws = upload(np.array([rng_at(seed, done).random() for seed in seeds], np.float32), network.device)
-                token = sample(logp, draws[cells], temperature, settings.top_k, settings.top_p)[:, None]
+                column = sample(logp, draws[cells], temperature, settings.top_k, settings.top_p)[:, None]
             else:
-                token = logp.topk(min(settings.beams, len(self.layout.ordinary_ids))).indices
-            return {"token": token, "logp": logp.gather(1, token)}
+                column = logp.topk(min(settings.beams, len(self.layout.ordinary_ids))).indices
+            return {"token": network.projection.ids[column], "logp": logp.gather(1, column)}
 
-        batch = sources.pack(owners, np.full(len(texts), width), width).with_targets(torch.from_numpy(targets))
+        batch = sources.pack(source_index, np.full(len(texts), width), width).with_targets(torch.from_numpy(targets))
         first_mask = batch._replace(places=batch.places[:, done, None].contiguous())
         batch = to_device(first_mask.reading(torch.ones(len(texts), 1, dtype=torch.bool), len(texts)), network.device)
         records = sources.prefix and sources.cache is None

@@ -1,8 +1,8 @@
-"""Whole targets at once: their lengths, their paths and the final choice."""
+"""Non-autoregressive generation of whole targets: their lengths, their paths and reranking."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,22 +10,22 @@ import torch
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.constraints import ExcludedWords, GivenTokens
 from pathmlm.decoding.methods.base import DecodingMethod, Job
-from pathmlm.decoding.rerank.choice import choice_named
-from pathmlm.decoding.rerank.judge import judge_for, judged
+from pathmlm.decoding.rerank.choice import reranker_for
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.search.engine import Engine
 from pathmlm.decoding.search.state import Start
-from pathmlm.decoding.search.trace import Candidate, Paths
+from pathmlm.decoding.search.trace import Beam, DecodingPath
 from pathmlm.errors import InputError
 from pathmlm.model.heads.length import LengthHead
 from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids
 from pathmlm.model.packed.packing import Sources
 from pathmlm.model.runtime.memory import Cost, batch_limit, check_fit
 from pathmlm.model.runtime.transfer import download, upload
+from pathmlm.plugins import Candidate
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched_within
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 from pathmlm.views.frames import PathFrames
 
 SHORTEST = 2  # one token and the closing one
@@ -35,19 +35,21 @@ MOST_RETRIES = 64
 class Outcome(NamedTuple):
     """Everything that the search found for one job."""
 
-    ranked: list[Candidate]
-    """The best first."""
-    candidates: list[Candidate]
-    """The same, in the order of their starts."""
-    starts: list[Paths]
+    ranked: list[DecodingPath]
+    """The finished paths, the best first."""
+    candidates: list[DecodingPath]
+    """The finished paths, in the order of their starts."""
+    starts: list[Beam]
     passes: int
 
     @property
-    def best(self) -> Candidate:
+    def best(self) -> DecodingPath:
         return self.ranked[0]
 
-    def generation(self, text_of: Callable[[Candidate], str], layout: Layout, traced: bool, n_best: int) -> Generation:
-        texts: dict[str, Candidate] = {}
+    def generation(
+        self, text_of: Callable[[DecodingPath], str], layout: Layout, traced: bool, n_best: int
+    ) -> Generation:
+        texts: dict[str, DecodingPath] = {}
         for candidate in self.ranked:
             if len(texts) < n_best:
                 texts.setdefault(text_of(candidate), candidate)
@@ -58,8 +60,8 @@ class Outcome(NamedTuple):
 
     def _frames(self, layout: Layout) -> list[PathFrames]:
         finished = [self.best, *(candidate for candidate in self.candidates if candidate is not self.best)]
-        dropped = (path.frames(layout, finished=False) for start in self.starts for path in start.dropped())
-        return [*(path.frames(layout) for path in finished), *dropped]
+        dropped = (path.frames(layout.codec, finished=False) for start in self.starts for path in start.dropped())
+        return [*(path.frames(layout.codec) for path in finished), *dropped]
 
 
 class Parallel(DecodingMethod):
@@ -68,53 +70,56 @@ class Parallel(DecodingMethod):
     def __init__(self, network: Network, settings: Decoding) -> None:
         self.given, self.excluded = GivenTokens(network.layout, settings), ExcludedWords(network.layout, settings)
         self.engine = Engine(network, settings, closes_anywhere=self.closes_anywhere, excluded=self.excluded.tokens)
-        self.judge = judge_for(network, settings.judge) if settings.judge else None
+        self.reranker = reranker_for(network, settings)
         super().__init__(network, self.engine.settings)
         self.shortest = SHORTEST + self.given.count
         if self.given.count and self.shortest > len(self.target or range(self.layout.max_length // 2)):
-            cure = "Raise length" if self.target else "Shorten them"
+            advice = "Raise length" if self.target else "Shorten them"
             raise InputError(
-                f"starts_with, ends_with and include take {self.given.count} tokens, which leaves no room. {cure}."
+                f"starts_with, ends_with and include take {self.given.count} tokens, which leaves no room. {advice}."
             )
 
     @cached_property
     def room(self) -> int:
         if self.target:
             return len(self.target)
-        return min(max(self.shortest, self.network.head(LengthHead).usual_limit()), self.layout.max_length // 2)
+        return min(
+            max(self.shortest, cast(LengthHead, self.network.heads["length"]).usual_limit()),
+            self.layout.max_length // 2,
+        )
 
     def cost(self, source: int, target: int, device: torch.device) -> Cost:
         return self._start_cost(source, target, device).times(self.settings.lengths * self.settings.samples)
 
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
+        text_of = partial(DecodingPath.text, codec=self.layout.codec)
         return [
-            found.generation(partial(self._text, job), self.layout, job.traced, self.settings.n_best)
+            found.generation(text_of, self.layout, job.traced, self.settings.n_best)
             for job, found in zip(jobs, self.search(jobs), strict=True)
         ]
 
     def search(self, jobs: Sequence[Job]) -> list[Outcome]:
         network, samples = self.network, range(self.settings.samples)
-        sources, owners = network.sources([job.source for job in jobs], bucketed=network.compiles)
+        sources, source_index = network.sources([job.source for job in jobs], bucketed=network.compiles)
         likeliest = self.likeliest_targets(sources) if jobs[0].target is None else []
         starts = [
             [
-                Start(owner, self.given.framed(target), seed_at(job.seed, len(target), sample))
-                for target in ([job.target, *job.rivals] if job.target else likeliest[owner])
+                Start(index, self.given.framed(target), seed_at(job.seed, len(target), sample))
+                for target in ([job.target, *job.rivals] if job.target else likeliest[index])
                 for sample in samples
             ]
-            for job, owner in zip(jobs, owners.tolist(), strict=True)
+            for job, index in zip(jobs, source_index.tolist(), strict=True)
         ]
         found = iter(self._paths(sources, [start for own in starts for start in own], self.engine))
         paths = [[next(found) for _ in own] for own in starts]
         pools = [self._allowed(sources, *own) for own in zip(starts, paths, strict=True)]
-        if self.judge:
-            texts = [[self._text(job, one) for one in pool] for job, pool in zip(jobs, pools, strict=True)]
-            verdicts = judged(self.judge, [job.prompt for job in jobs], texts)
-        else:
-            verdicts = choice_named(self.settings.choice)(network, sources, owners, pools)
+        verdicts = [([one.score for one in pool], 0) for pool in pools]
+        if self.reranker:
+            candidates = [[Candidate(one.text(self.layout.codec), one.score) for one in pool] for pool in pools]
+            verdicts = self.reranker([job.prompt or self.layout.source_text(job.source) for job in jobs], candidates)
         outcomes = []
-        for own, pool, (worths, extra) in zip(paths, pools, verdicts, strict=True):
-            ranked = sorted(zip(worths, pool, strict=True), key=lambda pair: (-pair[0], -pair[1].score))
+        for own, pool, (scores, extra) in zip(paths, pools, verdicts, strict=True):
+            ranked = sorted(zip(scores, pool, strict=True), key=lambda pair: (-pair[0], -pair[1].score))
             passes = sum(start.passes + bool(self.given.phrases) for start in own) + extra
             outcomes.append(Outcome([one for _, one in ranked], pool, own, passes))
         return outcomes
@@ -128,18 +133,15 @@ class Parallel(DecodingMethod):
         blank = cache(self.layout.blank)
         return [[blank(n) for n in own if n <= most] for own, most in zip(likeliest.tolist(), longest, strict=True)]
 
-    def _text(self, job: Job, candidate: Candidate) -> str:
-        return self.layout.decode(candidate.tokens, job.source)
-
-    def _paths(self, sources: Sources, starts: list[Start], engine: Engine) -> list[Paths]:
-        """In one search, unless the lengths have turned out too many or too long for the device's memory."""
+    def _paths(self, sources: Sources, starts: list[Start], engine: Engine) -> list[Beam]:
+        """Each start's beam. It is one search, unless the lengths are too many or too long for the device's memory."""
         device, source = self.network.device, int(np.max(sources.lengths))
         limit = cache(lambda length: batch_limit(self._start_cost(source, length, device), device, len(starts)))
         parts = batched_within((start, limit(len(start.target))) for start in starts)
         placed = (self.given.with_phrases(self.network, sources, part) for part in parts)
-        return [paths for part in placed for paths in engine.search(sources, part).paths()]
+        return [paths for part in placed for paths in engine.search(sources, part).beams()]
 
-    def _allowed(self, sources: Sources, starts: list[Start], paths: list[Paths]) -> list[Candidate]:
+    def _allowed(self, sources: Sources, starts: list[Start], paths: list[Beam]) -> list[DecodingPath]:
         """One job's candidates without an excluded word. Until there is one, it searches again, and adds to `paths`."""
         excluded = list(self.excluded.tokens)
         for _ in range(MOST_RETRIES):

@@ -1,4 +1,4 @@
-"""An autoregressive model picks the final text (noisy parallel decoding; Gu et al. 2018)."""
+"""An autoregressive model as the reranker (noisy parallel decoding; Gu et al. 2018)."""
 
 import logging
 from collections.abc import Sequence
@@ -7,17 +7,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from pathmlm.decoding.rerank.choice import Verdicts
 from pathmlm.errors import InputError
 from pathmlm.model.autoregressive import AutoregressiveNetwork, pack_sequences
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids
 from pathmlm.model.runtime.memory import Cost, batch_limit, inference_cost
-from pathmlm.model.runtime.optimize import optimize
 from pathmlm.model.runtime.transfer import download, to_device
+from pathmlm.plugins import Candidate
 from pathmlm.sequences import batched_within
+from pathmlm.text.tokenizer import Ids
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +31,22 @@ def judge_for(network: Network, name: str) -> AutoregressiveNetwork:
         if not isinstance(judge, AutoregressiveNetwork) or not judge.layout.trained:
             raise InputError(f"the judge {name} is not a model of `stage: autoregressive`. Train one on the same data.")
         judge.fingerprint = fingerprint(judge) if network.fingerprint else ""
-        optimize(judge.to(network.device))
-        judges[name] = judge
+        judges[name] = judge.to(network.device).optimized()
     return judges[name]
 
 
-def judged(judge: AutoregressiveNetwork, prompts: Sequence[str], pools: Sequence[Sequence[str]]) -> Verdicts:
+def judged(
+    judge: AutoregressiveNetwork, prompts: Sequence[str], pools: Sequence[Sequence[Candidate]]
+) -> list[tuple[list[float], int]]:
     """The judge's mean log-probability of each text's tokens. Equal texts share a pass, and a lone one needs none."""
-    distinct = [list(dict.fromkeys(pool)) for pool in pools]
+    distinct = [list(dict.fromkeys(text for text, _ in pool)) for pool in pools]
     asked = [(row, text) for row, pool in enumerate(distinct) if len(pool) > 1 for text in pool]
-    sources, targets = judge.layout.sources(prompts), judge.layout.targets([text for _, text in asked])
-    pairs = _fitted(judge, [(sources[row], target) for (row, _), target in zip(asked, targets, strict=True)])
+    sources = judge.layout.sources([prompts[row] for row, _ in asked])
+    targets = judge.layout.codec.encode([text for _, text in asked], sources)
+    pairs = _fitted(judge, list(zip(sources, targets, strict=True)))
     means = dict(zip(asked, _mean_logp(judge, pairs), strict=True))
     return [
-        ([means.get((row, text), 0.0) for text in pool], len(own) * (len(own) > 1))
+        ([means.get((row, text), 0.0) for text, _ in pool], len(own) * (len(own) > 1))
         for row, (pool, own) in enumerate(zip(pools, distinct, strict=True))
     ]
 

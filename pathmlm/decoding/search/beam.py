@@ -15,14 +15,14 @@ def hash_weights(width: int, largest: int) -> np.ndarray:
     return rng_at("hash").integers(2**62 // (width * largest), size=width)
 
 
-def keep_best(worth: Tensor, hashes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def keep_best(scores: Tensor, hashes: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The indices [beams, count] of each beam's best different candidates, best first, and which of them exist.
 
-    `worth` and `hashes` are [beams, candidates], with a worth of −∞ where there is no candidate.
+    `scores` and `hashes` are [beams, candidates], with a score of −∞ where there is no candidate.
     """
-    worth, best_first = worth.sort(descending=True, stable=True)
+    scores, best_first = scores.sort(descending=True, stable=True)
     hashes, equal_together = hashes.gather(1, best_first).sort(stable=True)
     repeats = torch.cat([torch.zeros_like(hashes[:, :1], dtype=torch.bool), hashes[:, 1:] == hashes[:, :-1]], dim=1)
-    dropped = repeats.scatter(1, equal_together, repeats) | (worth == -torch.inf)
+    dropped = repeats.scatter(1, equal_together, repeats) | (scores == -torch.inf)
     kept = dropped.int().argsort(stable=True)[:, :count]
     return best_first.gather(1, kept), ~dropped.gather(1, kept)

@@ -1,25 +1,22 @@
-"""The one loop behind Mask-Predict, path selection, infilling, blocks, the teacher and roll-outs.
+"""Non-autoregressive decoding: the one loop behind Mask-Predict, path selection, infilling, blocks and rollouts.
 
 A step is `fill`, then `remask`. Both are functions of tensors whose sizes the `Planner` knows, so the host queues a
 whole search without waiting, and both compile whole.
 
-Mask-Predict is from Ghazvininejad et al. 2019, path selection from Xiao et al., "Path Selection Makes BERT-family
-Good Generators", and the threshold from Fast-dLLM (Wu et al. 2025).
+Mask-Predict is from Ghazvininejad et al. 2019, and path selection from Xiao et al., "Path Selection Makes BERT-family
+Good Generators".
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pathmlm.decoding.config import DEFAULT_STEPS, Decoding
-from pathmlm.decoding.neighbours import choose_chain
-from pathmlm.decoding.sampling import sample, without_special
+from pathmlm.decoding.sampling import AllowedTokens, sample
 from pathmlm.decoding.search.beam import keep_best
 from pathmlm.decoding.search.compiling import compiled
 from pathmlm.decoding.search.orders import Order, order_named
@@ -28,14 +25,13 @@ from pathmlm.decoding.search.proposals import PROPOSALS
 from pathmlm.decoding.search.state import SearchState, Start
 from pathmlm.decoding.search.trace import Trace
 from pathmlm.errors import InputError
-from pathmlm.model.heads.crf import OPTIONS, Lattice
-from pathmlm.model.heads.length import Predictions
-from pathmlm.model.network import Network, Output
+from pathmlm.model.heads.base import Features
+from pathmlm.model.network import Network
 from pathmlm.model.packed.batch import Cache, PackedBatch
 from pathmlm.model.packed.packing import Sources
+from pathmlm.model.projection import CANDIDATES
 from pathmlm.model.runtime.memory import Cost, inference_cost
-from pathmlm.model.runtime.transfer import download, to_device, upload
-from pathmlm.objectives.crf import Field
+from pathmlm.model.runtime.transfer import to_device
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -58,27 +54,25 @@ class Engine:
         keeps_hidden: bool = False,
         excluded: Sequence[int] = (),
     ) -> None:
-        name = settings.order or ("learned" if "order" in network.heads else "confidence")
-        if name == "learned" and "order" not in network.heads:
-            raise InputError(
-                "this model has no order head. Train one with `stage: path` or `order`, or choose another order."
-            )
+        name = settings.order or ("learned" if network.heads_with("rank") else "confidence")
+        if name == "learned" and not network.heads_with("rank"):
+            raise InputError("this model has no order head. Train one with `stage: order`, or choose another order.")
         self.network, self.settings = network, replace(settings, order=name)
         self.order, self.learned = order or order_named(name), name == "learned"
         self.closes_anywhere, self.keeps_hidden = closes_anywhere, keeps_hidden
-        self.banned, self.mask_id, self.closing_id = network.banned(), network.layout.mask_id, network.layout.sep_id
-        if excluded:
-            self.banned = torch.cat([self.banned, upload(np.array(excluded, np.int64), network.device)])
+        self.allowed, self.mask_id = AllowedTokens(network, excluded), network.layout.mask_id
         self.prefix = network.layout.attention == "prefix"
+        self.head_chooses = settings.crf and bool(network.heads_with("choose"))
 
     def cost(self, source: int, length: int) -> Cost:
-        """Of one start with all its paths."""
+        """The cost of one start with all its paths."""
         config, settings = self.network.backbone.config, self.settings
-        steps = min(length, settings.steps or (DEFAULT_STEPS if settings.threshold is None else length))
+        steps = min(length, settings.steps or DEFAULT_STEPS)
         # The trace; the proposals; tables of position by position; and compiled, all logits at once.
         per_token = 64 * steps + 24 * settings.paths + 32 * length + 16 * config.vocab_size * self.network.compiles
-        if settings.crf and "crf" in self.network.heads:
-            per_token += OPTIONS * (8 * config.hidden_size + 5 * source + 64 * OPTIONS)
+        if self.head_chooses:
+            per_token += CANDIDATES * (8 * config.hidden_size + 5 * source + 64 * CANDIDATES)
+        per_token += 8 * config.hidden_size * source // length * self.network.needs("source")
         tokens, network_bytes = inference_cost(config, self.prefix, source, length, settings.paths)
         return Cost(tokens, network_bytes + settings.paths * length * per_token)
 
@@ -95,7 +89,7 @@ class Engine:
         if self.order.noise:
             starts = [start._replace(noise=self.order.noise(start)) for start in starts]
         planner = Planner(self.network, self.settings, sources, starts)
-        return Trace(list(self.steps(planner)), starts, planner.beam)
+        return Trace(list(self.steps(planner)), starts, planner.beam, sources.rows)
 
     def steps(self, planner: Planner) -> Iterator[SearchState]:
         """The state of each step, once it is filled."""
@@ -105,14 +99,10 @@ class Engine:
             sources.cache = sources.cache if recorded is None else recorded
             filled = state._replace(most_masked=planner.most_masked())
             if not (plan := planner.remask(step)):
-                yield filled._replace(hidden=None)
+                yield filled._replace(hidden=None, source=None)
                 return
-            state, priority = self._ready(Engine.remask)(self, filled._replace(noise=planner.noise(step)), plan)
-            yield filled._replace(priority=priority, hidden=filled.hidden if self.keeps_hidden else None)
-            if self.settings.threshold is not None:  # here alone the device decides a size
-                planner.masks = download(state.masked.sum(-1))[0]
-                if not np.any(planner.masks):
-                    return
+            state, priority = self._ready(Engine.remask)(self, filled, plan)
+            yield filled._replace(priority=priority, hidden=filled.hidden if self.keeps_hidden else None, source=None)
 
     def encode(self, batch: PackedBatch) -> tuple[Tensor, Cache | None]:
         output = self.network(batch, record_cache=self.prefix, predict_length=True)
@@ -120,49 +110,51 @@ class Engine:
 
     def fill(self, state: SearchState, plan: FillPlan, cache: Cache | None) -> tuple[SearchState, Cache | None]:
         """Predict every mask. Sources that have no `cache` yet join this pass, which then returns one."""
-        settings, masked = self.settings, state.masked
+        masked, ids = state.masked, self.network.projection.ids
         is_last = state.real.cumsum(-1) == state.real.sum(-1, keepdim=True)
 
         def reader(logits: Tensor, cells: Tensor) -> dict[str, Tensor]:
-            may_close = self.closes_anywhere or is_last.flatten()[cells]
-            logp = without_special(logits.log_softmax(-1), self.banned, self.closing_id, may_close)
-            if plan.source is not None:
-                return dict(zip(("unary", "options"), logp.topk(min(OPTIONS, logp.shape[1])), strict=True))
-            if plan.uniforms is None:
-                token = logp.argmax(-1)
-            else:
-                draws = plan.uniforms.flatten()[cells]
-                token = sample(logp, draws, settings.sampling_temperature, settings.top_k, settings.top_p)
-            values = {"tokens": token, "logp": logp.gather(1, token[:, None])[:, 0]}
-            return values | ({"measure": self.order.measure(logp)} if self.order.measure else {})
+            logp = self.allowed.logp(logits, self.closes_anywhere or is_last.flatten()[cells])
+            if self.head_chooses:
+                best, columns = logp.topk(min(CANDIDATES, logp.shape[1]))
+                return {"candidates": ids[columns], "candidate_logp": best}
+            column = logp.argmax(-1) if plan.uniforms is None else self._sample(logp, plan.uniforms.flatten()[cells])
+            return {"tokens": ids[column], **self._measured(logp, column)}
 
-        batch = plan.batch.with_targets(state.tokens).reading(masked, plan.masks)
-        hidden = self.learned or plan.source is not None
+        batch, hidden = (
+            plan.batch.with_targets(state.tokens).reading(masked, plan.masks),
+            self.learned or self.head_chooses,
+        )
         output = self.network(batch, reader, cache, record_cache=self.prefix and cache is None, hidden=hidden)
-        values = output.values if plan.source is None else self._together(state, plan, output)
+        state = state._replace(hidden=output.hidden, source=output.source)
+        values = self._chosen(state, output.values, plan.uniforms) if self.head_chooses else output.values
         new: dict[str, Any] = {name: value.where(masked, getattr(state, name)) for name, value in values.items()}
-        return state._replace(**new, hidden=output.hidden), output.cache
+        return state._replace(**new), output.cache
 
-    def _together(self, state: SearchState, plan: FillPlan, output: Output) -> dict[str, Tensor]:
-        """Each position's token in the CRF's chain. Its marginal probability knows of clashes with its neighbours."""
-        assert output.hidden is not None and plan.source is not None
-        lattice = Lattice(output.hidden, output.values["options"], plan.source)
-        field = Field.of(self.network, lattice, output.values["unary"], state.tokens, state.masked, state.real)
-        chosen, marginals = choose_chain(field, self.settings, plan.uniforms)
-        tokens, logp = (values.gather(2, chosen[..., None])[..., 0] for values in (field.options, marginals))
-        measures = {"measure": self.order.measure(marginals.flatten(0, 1)).view_as(logp)} if self.order.measure else {}
-        return {"tokens": tokens, "logp": logp, **measures}
+    def _chosen(self, state: SearchState, read: dict[str, Tensor], uniforms: Tensor | None) -> dict[str, Tensor]:
+        """Let a head, such as the CRF, choose among the candidates that were `read`."""
+        draw = None if uniforms is None else lambda scores, position: self._sample(scores, uniforms[:, position])
+        features = _features(state)._replace(candidates=read["candidates"], candidate_logp=read["candidate_logp"])
+        index, logp = self.network.run_heads("choose", features, draw)[-1]
+        values = {
+            name: flat.view_as(index) for name, flat in self._measured(logp.flatten(0, 1), index.flatten()).items()
+        }
+        return values | {"tokens": features.candidates.gather(2, index[..., None])[..., 0]}
+
+    def _measured(self, logp: Tensor, chosen: Tensor) -> dict[str, Tensor]:
+        """The log-probability of the `chosen` [n] among `logp` [n, any], and what the order measures, if anything."""
+        values = {"logp": logp.gather(1, chosen[:, None])[:, 0]}
+        return values | ({"measure": self.order.measure(logp)} if self.order.measure else {})
+
+    def _sample(self, logp: Tensor, uniforms: Tensor) -> Tensor:
+        return sample(logp, uniforms, self.settings.sampling_temperature, self.settings.top_k, self.settings.top_p)
 
     def remask(self, state: SearchState, plan: RemaskPlan) -> tuple[SearchState, Tensor]:
         """The next state, and the priorities that led to it."""
         if self.learned:
-            assert state.hidden is not None
-            ranking = self.network.rank(Predictions(state.hidden, state.tokens, state.logp, state.masked, state.real))
+            ranking = self.network.run_heads("rank", _features(state))[-1]
             state = state._replace(measure=ranking.priority, spacing=ranking.spacing)
         priority, movable, size = self.order.priority(state), state.free, plan.size
-        if self.settings.threshold is not None:
-            movable = state.masked & (state.logp <= math.log(self.settings.threshold))
-            size = size.minimum(movable.sum(-1))
         propose = PROPOSALS[self.settings.proposals].propose if plan.beam > 1 else PROPOSALS["swap"].propose
         sets, valid = propose(priority.masked_fill(~movable, torch.inf), size, plan.beam)
         if plan.beam == 1:
@@ -173,15 +165,15 @@ class Engine:
         return SearchState(tokens, state.logp, state.measure, state.real, state.free, masked, state.parent), priority
 
     def _prune(self, state: SearchState, sets: Tensor, valid: Tensor, plan: RemaskPlan) -> tuple[SearchState, Tensor]:
-        """Of all that a start's paths propose, keep the different states whose kept tokens are worth most."""
+        """Of all that a start's paths propose, keep the different states whose kept tokens score highest."""
         assert plan.hash_weights is not None
         branches, kept = sets.shape[1], state.free[:, None] & ~sets
-        worth = (
-            ((state.measure if self.learned else state.logp)[:, None] * kept).sum(-1).masked_fill(~valid, -torch.inf)
-        )
+        scores = ((state.measure if self.learned else state.logp)[:, None] * kept).sum(-1)
         hashes = (((state.tokens + 1) * plan.hash_weights)[:, None] * kept).sum(-1)
         each = plan.beam * branches
-        chosen, exists = keep_best(worth.view(-1, each), hashes.view(-1, each), plan.beam)
+        chosen, exists = keep_best(
+            scores.masked_fill(~valid, -torch.inf).view(-1, each), hashes.view(-1, each), plan.beam
+        )
         chosen = (chosen + each * torch.arange(len(chosen), device=chosen.device)[:, None]).flatten()
         parent = chosen // branches
         inherited = {name: getattr(state, name)[parent] for name in ("tokens", "logp", "measure")}
@@ -189,3 +181,8 @@ class Engine:
 
     def _ready(self, function: Function) -> Function:
         return cast(Function, compiled(function, self.network.device.type)) if self.network.compiles else function
+
+
+def _features(state: SearchState) -> Features:
+    assert state.hidden is not None and state.source is not None
+    return Features(state.tokens, state.masked, state.real, state.logp, state.hidden, state.source)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pathmlm import plugins
 from pathmlm.decoding.search.state import SearchState, Start
+from pathmlm.objectives.ordering import spacing_penalty
 from pathmlm.randomness import rng_at
 
 LARGEST = 1e30
@@ -24,8 +25,6 @@ class Order:
     """From a prediction's log-probabilities [n, vocabulary] to the value [n] that is kept in `SearchState.measure`."""
     noise: Callable[[Start], np.ndarray] | None = None
     """Draws a start's `noise`, on the host."""
-    additive: bool = True
-    """Whether a set of positions is worth the sum of its priorities, as `exact` proposals assume."""
 
 
 def margin(logp: Tensor) -> Tensor:
@@ -42,11 +41,6 @@ def left_to_right(state: SearchState) -> Tensor:
     return -state.free.cumsum(-1).float()
 
 
-def by_noise(state: SearchState) -> Tensor:
-    assert state.noise is not None
-    return state.noise[:, 0]
-
-
 def uniforms(seed: int, length: int, *purpose: int | str, path: int = 0) -> np.ndarray:
     """Random numbers in [0, 1) for one path's positions. They do not depend on the batch."""
     return rng_at(seed, path, *purpose).random(length, "f")
@@ -61,12 +55,6 @@ def learned(state: SearchState) -> Tensor:
     """The order head's priority and spacing."""
     assert state.spacing is not None
     return _spaced_out(state.measure, state, state.spacing)
-
-
-def spacing_penalty(spacing: Tensor | tuple[float, float], positions: Tensor) -> Tensor:
-    """[width, width]: what keeping one position costs another, given the costs at distance 1 and 2."""
-    distance = (positions[:, None] - positions).abs()
-    return spacing[0] * (distance == 1) + spacing[1] * (distance == 2)
 
 
 def _spaced_out(priority: Tensor, state: SearchState, spacing: Tensor | tuple[float, float]) -> Tensor:
@@ -88,19 +76,19 @@ ORDERS = {
     "margin": Order(lambda state: state.measure, margin),
     "entropy": Order(lambda state: state.measure, negative_entropy),
     "left_to_right": Order(left_to_right),
-    "random": Order(by_noise, noise=lambda start: uniforms(start.seed, len(start.target), "order")[None, None]),
-    "spaced": Order(spaced, additive=False),
-    "learned": Order(learned, additive=False),
+    "random": Order(lambda state: state.measure, noise=lambda start: uniforms(start.seed, len(start.target), "order")),
+    "spaced": Order(spaced),
+    "learned": Order(learned),
 }
 
 
-def order_named(name: str) -> Order:
-    """A built-in one, or a user's."""
-    return ORDERS.get(name) or Order(partial(_plugged_in, plugins.find("order", name, ORDERS)))
+def order_named(name: str | plugins.Order) -> Order:
+    """A built-in order, or a user's."""
+    return ORDERS.get(str(name)) or Order(partial(_plugged_in, plugins.find("order", name, ORDERS)))
 
 
 def _plugged_in(plugin: plugins.Plugin, state: SearchState) -> Tensor:
-    """Its values are not read, so that nothing waits for the device. NaN counts as the lowest."""
+    """A user's priorities, with NaN as the lowest. They are not read, so that nothing waits for the device."""
     priority = plugin(state)
     if not isinstance(priority, Tensor) or priority.shape != state.tokens.shape:
         raise plugin.wrong(priority, f"a tensor of shape {list(state.tokens.shape)}: rows × positions, as state.tokens")

@@ -24,15 +24,13 @@ class FillPlan(NamedTuple):
     """At least the number of masks in all rows together."""
     uniforms: Tensor | None
     """[rows, width], to sample with."""
-    source: Tensor | None
-    """[rows, source width], for the CRF head."""
 
 
 class RemaskPlan(NamedTuple):
     size: Tensor
-    """[rows]: how many positions to re-mask, or with a threshold the most. 0 ends a path."""
+    """[rows]: how many positions to re-mask. 0 ends a path."""
     beam: int
-    """The rows of each start."""
+    """How many rows each start has."""
     hash_weights: Tensor | None
 
 
@@ -45,27 +43,26 @@ class Planner:
         self.lengths = lengths_of([start.target for start in starts])
         self.width = sources.rounded(self.lengths.max())
         self.tokens = pad([start.target for start in starts], width=self.width)
-        self.owners = np.array([start.source for start in starts])
+        self.source_index = np.array([start.source for start in starts])
         self.masked = (self.tokens == network.layout.mask_id) & first(self.lengths, self.width)
         self.masks = self.masked.sum(1)
-        """In each path, at this step."""
+        """How many masks each path has at this step."""
         self.schedule = self._schedule()
         self.paths = self._most_paths()
         self.beam = int(self.paths.max())
         weights = hash_weights(self.width, network.backbone.config.vocab_size) if self.beam > 1 else None
         self.hash_weights = None if weights is None else upload(weights, self.device)
-        uses_crf = settings.crf and "crf" in network.heads
-        self.source = upload(sources.padded(self.owners.repeat(self.beam)), self.device) if uses_crf else None
         self._packed: tuple[np.ndarray, PackedBatch] | None = None
 
     def first_state(self) -> SearchState:
         known = [() if start.logp is None else start.logp.tolist() for start in self.starts]
+        noise = [() if start.noise is None else start.noise.tolist() for start in self.starts]
         logp, free = pad(known, np.float32, self.width), self.masked | first(lengths_of(known), self.width)
         masked, leads = self.masked.repeat(self.beam, 0), np.arange(len(self.starts) * self.beam) % self.beam == 0
         return SearchState(
             tokens=upload(self.tokens.repeat(self.beam, 0), self.device),
             logp=upload(logp.repeat(self.beam, 0), self.device),
-            measure=torch.zeros(masked.shape, device=self.device),
+            measure=upload(pad(noise, np.float32, self.width).repeat(self.beam, 0), self.device),
             real=upload(first(self.lengths, self.width).repeat(self.beam, 0), self.device),
             free=upload(free.repeat(self.beam, 0), self.device),
             masked=upload(masked & leads[:, None], self.device),
@@ -82,35 +79,22 @@ class Planner:
             same = first_equal((s.source, s.target) for s in self.starts) if step == 1 else np.arange(len(paths))
             same_as = (same[:, None] * self.beam + np.arange(self.beam)).ravel()
             batch = to_device(
-                self.sources.pack(self.owners.repeat(self.beam), lengths, self.width, same_as), self.device
+                self.sources.pack(self.source_index.repeat(self.beam), lengths, self.width, same_as), self.device
             )
             self._packed = (lengths, batch) if step > 1 else None
         draws = self._uniforms(step, paths) if self.settings.sampling_temperature else None
-        return FillPlan(batch, self.sources.rounded(paths @ self.masks), draws, self.source)
+        return FillPlan(batch, self.sources.rounded(paths @ self.masks), draws)
 
     def remask(self, step: int) -> RemaskPlan | None:
-        """None after the last step."""
-        if self.settings.threshold is None:
-            self.masks = self.schedule[step - 1]
-        else:
-            self.masks = (self.masks - 1).clip(0) * (step != self.settings.steps)
+        """The plan for re-masking after this step, or None after the last."""
+        self.masks = self.schedule[step - 1]
         if not self.masks.any():
             return None
         return RemaskPlan(upload(self.masks.repeat(self.beam), self.device), self.beam, self.hash_weights)
 
     def most_masked(self) -> int:
-        """A compiled loop is unrolled, so there it is the same in every step."""
+        """A bound on a row's masks. A compiled loop is unrolled, so there it is the same in every step."""
         return self.width if self.sources.bucketed else int(self.masks.max())
-
-    def noise(self, step: int) -> Tensor | None:
-        own = [start.noise[min(step, len(start.noise)) - 1] for start in self.starts if start.noise is not None]
-        if not own:
-            return None
-        draws = 1 if all(len(noise) == 1 for noise in own) else self.width
-        grid = np.zeros((len(self.starts), draws, self.width), np.float32)
-        for row, noise in zip(grid, own, strict=False):
-            row[: len(noise), : noise.shape[1]] = noise
-        return upload(grid.repeat(self.beam, 0), self.device)
 
     def _schedule(self) -> np.ndarray:
         """[steps, starts]: how many positions are re-masked after each step."""

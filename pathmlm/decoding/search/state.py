@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from pathmlm.model.packed.batch import Ids
+from pathmlm.model.heads.base import SourceStates
+from pathmlm.text.tokenizer import Ids
 
 
 class Start(NamedTuple):
@@ -18,7 +19,7 @@ class Start(NamedTuple):
     schedule: tuple[int, ...] | None = None
     """How many positions to re-mask after each step but the last. Default: as the settings say."""
     noise: np.ndarray | None = None
-    """[steps, draws, length]: random numbers for the order. The last step's serve all later ones."""
+    """[length]: numbers for the order, which finds them in `SearchState.measure`."""
     logp: np.ndarray | None = None
     """[length], to go on from the middle of a path: its tokens' log-probabilities. All can then be re-masked."""
 
@@ -34,7 +35,7 @@ class SearchState(NamedTuple):
     logp: Tensor
     """The log-probability that each token had when it was last predicted; 0 where it is given."""
     measure: Tensor
-    """What the order measured about that prediction, if anything."""
+    """What the order measured about that prediction, or else the start's noise."""
     real: Tensor
     """False for padding."""
     free: Tensor
@@ -46,11 +47,10 @@ class SearchState(NamedTuple):
 
     # These last for one step, between filling and re-masking.
     hidden: Tensor | None = None
-    """[rows, width, hidden size], where the order head needs them."""
+    """[rows, width, hidden size], where a head needs them."""
+    source: SourceStates | None = None
     priority: Tensor | None = None
-    """The order's verdict."""
-    noise: Tensor | None = None
-    """[rows, draws, width]"""
+    """Keep-priority of each position. The lowest are masked again."""
     spacing: Tensor | None = None
     """[2]: the order head's penalties beside a token that is kept in the same step."""
     most_masked: int = 0

@@ -10,9 +10,9 @@ import torch
 
 from pathmlm.decoding.search.state import SearchState, Start
 from pathmlm.errors import check_number
-from pathmlm.model.packed.batch import Ids
 from pathmlm.model.runtime.transfer import Download
-from pathmlm.text.layout import Layout
+from pathmlm.text.codec import TargetCodec
+from pathmlm.text.tokenizer import Ids
 from pathmlm.views.frames import Frame, PathFrames
 
 
@@ -26,7 +26,7 @@ class History(NamedTuple):
 
 
 @dataclass(eq=False)
-class Candidate:
+class DecodingPath:
     """A path, up to its `row` of the history at its `last` step, counted from 0."""
 
     history: History
@@ -35,6 +35,7 @@ class Candidate:
     first: int
     """The row that its start began in."""
     length: int
+    source: Ids
 
     @cached_property
     def rows(self) -> list[int]:
@@ -71,32 +72,38 @@ class Candidate:
         later = enumerate(self.rows[1:], 1)
         return tuple(tuple(self.history.masked[step, row].nonzero()[0].tolist()) for step, row in later)
 
-    def frames(self, layout: Layout, finished: bool = True) -> PathFrames:
+    def text(self, codec: TargetCodec) -> str:
+        return codec.decode(self.tokens, self.source)
+
+    def frames(self, codec: TargetCodec, finished: bool = True) -> PathFrames:
         steps = zip(
             self.steps.tokens.tolist(), np.exp(self.steps.logp).tolist(), self.steps.masked.tolist(), strict=True
         )
-        frames = (Frame(layout.pieces(tokens), tuple(chances), tuple(masked)) for tokens, chances, masked in steps)
+        frames = (
+            Frame(codec.pieces(tokens, self.source), tuple(chances), tuple(masked)) for tokens, chances, masked in steps
+        )
         return PathFrames(tuple(frames), self.score, finished)
 
 
 @dataclass
-class Paths:
+class Beam:
     """What became of one start. `states` [steps, beam] tells which of its rows, from `first` on, held a path."""
 
     history: History
     first: int
     states: np.ndarray
     length: int
+    source: Ids
 
     @property
     def passes(self) -> int:
         return int(np.count_nonzero(self.states))
 
     @cached_property
-    def finished(self) -> list[Candidate]:
+    def finished(self) -> list[DecodingPath]:
         return self._at(self._last, self.states[self._last].nonzero()[0])
 
-    def dropped(self) -> list[Candidate]:
+    def dropped(self) -> list[DecodingPath]:
         """The paths that no state of the next step came from."""
         found = []
         for step in range(self._last):
@@ -108,20 +115,26 @@ class Paths:
     def _last(self) -> int:
         return int(np.count_nonzero(self.states[:, 0])) - 1
 
-    def _at(self, step: int, slots: np.ndarray) -> list[Candidate]:
-        return [Candidate(self.history, step, self.first + slot, self.first, self.length) for slot in slots.tolist()]
+    def _at(self, step: int, slots: np.ndarray) -> list[DecodingPath]:
+        return [
+            DecodingPath(self.history, step, self.first + slot, self.first, self.length, self.source)
+            for slot in slots.tolist()
+        ]
 
 
 class Trace:
     """The `states` of a search on the device, while they are being copied to the host."""
 
-    def __init__(self, states: list[SearchState], starts: Sequence[Start], beam: int) -> None:
-        self.states, self.starts, self.beam = states, starts, beam
+    def __init__(self, states: list[SearchState], starts: Sequence[Start], beam: int, sources: Sequence[Ids]) -> None:
+        self.states, self.starts, self.beam, self.sources = states, starts, beam, sources
         tokens, *rest = (torch.stack([getattr(state, name) for state in states]) for name in History._fields)
         self.download = Download(tokens.int(), *rest)
 
-    def paths(self) -> list[Paths]:
-        """Wait for the copy, and give each start's paths."""
+    def beams(self) -> list[Beam]:
+        """Wait for the copy, and give each start's beam."""
         history = History(*self.download.wait())
         states = history.masked.any(-1).reshape(len(history.masked), -1, self.beam)
-        return [Paths(history, i * self.beam, states[:, i], len(start.target)) for i, start in enumerate(self.starts)]
+        return [
+            Beam(history, i * self.beam, states[:, i], len(start.target), self.sources[start.source])
+            for i, start in enumerate(self.starts)
+        ]

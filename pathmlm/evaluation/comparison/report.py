@@ -9,8 +9,6 @@ from pathmlm.views.chart import Point, chart
 from pathmlm.views.page import document
 from pathmlm.views.tables import TABLES, Cells, as_html
 
-FORMATS = {".json": "json", ".md": "markdown", ".tex": "latex", ".txt": "text"}
-"""By a file's ending."""
 TITLES = {"bleu": "BLEU", "chrf": "chrF", "rougeL": "ROUGE-L"}
 SHOWN_ROWS, SHOWN_REFERENCES = 20, 3
 

@@ -13,8 +13,8 @@ from transformers import (
 from pathmlm.errors import InputError
 from pathmlm.inference.loading import DTYPES, Placement
 from pathmlm.model.autoregressive import is_autoregressive
-from pathmlm.model.io.folder import opening, weights_fingerprint
-from pathmlm.model.runtime.optimize import optimize_baseline
+from pathmlm.model.io.folder import model_errors, weights_fingerprint
+from pathmlm.model.runtime.optimize import optimize
 
 if TYPE_CHECKING:
     from lm_eval.models.huggingface import HFLM
@@ -42,12 +42,12 @@ def baseline_backend(name: str, kind: Kind, placement: Placement, batch_size: in
     if placement.precision == "int8":
         raise InputError("--precision int8 applies only with a masked LM.")
     loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSeq2SeqLM
-    with opening(name):
+    with model_errors(name):
         model = loader.from_pretrained(name, dtype=DTYPES[placement.precision]).to(placement.device)
         # The harness ties the weights again. Flan-T5's config asks for that, and its own output layer would be lost.
         if model.get_output_embeddings().weight is not model.get_input_embeddings().weight:
             model.config.tie_word_embeddings = False
         backend = HFLM(model, backend=kind, tokenizer=name, batch_size=batch_size or BATCH_SIZE)
     weights = weights_fingerprint(backend.model)
-    optimize_baseline(backend.model)
+    optimize(backend.model)
     return backend, weights

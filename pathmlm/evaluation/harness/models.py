@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate, chain, groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from lm_eval.api.model import LM, CacheHook
 
 from pathmlm.data.schema.conversations import conversation_of
 from pathmlm.data.schema.prompts import text_of
-from pathmlm.decoding.config import Decoding, settings_from
+from pathmlm.decoding.config import Decoding
 from pathmlm.errors import InputError
 from pathmlm.evaluation.harness.options import as_question, options_together
 from pathmlm.inference import choosing, continuations
@@ -23,6 +22,7 @@ from pathmlm.model.autoregressive import require_masked
 from pathmlm.randomness import seed_at
 from pathmlm.scoring.config import DEFAULT_SCORER, Scoring
 from pathmlm.sequences import batched
+from pathmlm.settings import settings_from
 from pathmlm.text.layout import Continuation
 
 if TYPE_CHECKING:
@@ -113,15 +113,14 @@ class HarnessModel(CountingModel):
         groups = groupby((request.args for request in requests), key=lambda args: args[1])
         texts = [text for wanted, group in groups for text in self._generate([args[0] for args in group], wanted)]
         if empty := texts.count(""):
-            cure = "" if self.decoding.skip_blank else " If the model begins with a newline, set --skip_blank true."
-            log.warning("%d of %d generated answers are empty.%s", empty, len(texts), cure)
+            advice = "" if self.decoding.skip_blank else " If the model begins with a newline, set --skip_blank true."
+            log.warning("%d of %d generated answers are empty.%s", empty, len(texts), advice)
         return texts
 
     def _score_each(self, requests: list[Instance], settings: Scoring) -> Sequence[tuple[float, bool]]:
-        pairs = [request.args for request in requests]
-        scores, cut = continuations.score_pairs(self.layout, pairs, settings, partial(self._score, settings=settings))
+        texts, cut = continuations.prepare(self.layout, [request.args for request in requests], settings)
         self.truncated += cut
-        return scores
+        return self._score(texts, settings)
 
     def _choose(self, groups: list[list[Instance]]) -> dict[int, tuple[float, bool]]:
         """By each request's `id`. The chosen option counts as greedy."""

@@ -110,8 +110,10 @@ class Tasks:
         try:
             loaded = self.manager.load([spec])
         except Exception as error:  # from the hub client or from the task's own code: they have no common base
-            cure = "Without hub access, give --data_dir." if data_dir is None else "Its columns must be the hub set's."
-            raise InputError(f"cannot load the data of task {name}: {first_line(error)}\n{cure}") from error
+            advice = (
+                "Without hub access, give --data_dir." if data_dir is None else "Its columns must be the hub set's."
+            )
+            raise InputError(f"cannot load the data of task {name}: {first_line(error)}\n{advice}") from error
         return [loaded["groups"][name]] if name in loaded["groups"] else list(loaded["tasks"].values())
 
     def _local(self, name: str, data_dir: Path) -> dict[str, Any]:

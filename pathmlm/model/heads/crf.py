@@ -1,59 +1,106 @@
-"""The head that scores neighbouring tokens as a pair, for a conditional random field (Sun et al. 2019)."""
+"""A linear-chain conditional random field over each position's candidates (Sun et al. 2019)."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from pathmlm.model.heads.length import unit
+from pathmlm.model.heads.base import Draw, Features, Head, Loss, Sizes, unit
 
-OPTIONS = 16
-"""How many of a position's likeliest tokens the field chooses among."""
+Reduce = Callable[[Tensor, int], Tensor]
+"""`torch.logsumexp` adds up all chains, and `torch.amax` takes the best."""
 
 
 class Lattice(NamedTuple):
-    """The tokens that each position of a target may take."""
+    """A chain takes one candidate at each position. Its score is the sum of theirs and of the transitions between."""
 
-    hidden: Tensor  # [rows, width, hidden size]
-    options: Tensor  # [rows, width, options]
-    source: Tensor
-    """[rows, source width], padded with −1."""
+    unary: Tensor  # [rows, width, candidates]: their log-probabilities
+    transitions: Tensor  # [rows, width − 1, candidates, candidates]
+
+    def first_chain_loss(self) -> Tensor:
+        """The negative log-probability, [rows], of the chain of all first candidates."""
+        all_chains = (_forward(*self, torch.logsumexp)[:, -1] + self.unary[:, -1]).logsumexp(-1)
+        return all_chains - self.unary[..., 0].sum(1) - self.transitions[..., 0, 0].sum(1)
+
+    def decode(self, draw: Draw | None) -> tuple[Tensor, Tensor]:
+        """Viterbi-decode or sample a chain. Returns its indices, and all candidates' marginal log-probabilities.
+
+        Tokens that are no candidates keep their share of the probability.
+        """
+        before, after = self._messages(torch.logsumexp)
+        marginals = (before + self.unary + after).log_softmax(-1) + self.unary.logsumexp(-1, keepdim=True)
+        if draw is None:  # the best chain through each candidate, which finds Viterbi's with no pass back
+            before, after = self._messages(torch.amax)
+            return (before + self.unary + after).argmax(-1), marginals
+        drawn: list[Tensor] = []
+        rows = torch.arange(len(marginals), device=marginals.device)
+        for position, scores in enumerate((self.unary + after).unbind(1)):
+            drawn.append(draw(scores + self.transitions[rows, position - 1, drawn[-1]] if drawn else scores, position))
+        return torch.stack(drawn, dim=1), marginals
+
+    def _messages(self, reduce: Reduce) -> tuple[Tensor, Tensor]:
+        """For each candidate, the score of the chains' parts before it and after it. Both run in one loop."""
+        unary = torch.cat([self.unary, self.unary.flip(1)])
+        both = _forward(unary, torch.cat([self.transitions, self.transitions.flip(1).mT]), reduce)
+        return both[: len(self.unary)], both[len(self.unary) :].flip(1)
 
 
-class CRFHead(nn.Module):
+class CRFHead(Head):
     """Token a, then token b, scores u(a)ᵀ diag(g) v(b), where g comes from their two hidden states.
 
     Low rank cannot know every rare name, so three facts about the pair add to that, each with a weight from a, b and
     the states: a repeats b; the source has a just before b; the source has both. Every score starts at zero.
+    No gradient reaches the masked LM, which therefore decodes as well without this head.
     """
 
     RANK, FACTS, WIDTH = 64, 3, 128
+    needs, loss_names = ("hidden", "candidates"), ("crf_loss",)
 
-    def __init__(self, hidden_size: int, embedding_size: int) -> None:
-        super().__init__()
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes)
         size = self.RANK + self.FACTS
-        self.left, self.right = nn.Linear(embedding_size, size), nn.Linear(embedding_size, size)
-        self.states, self.gate = nn.Linear(2 * hidden_size, self.WIDTH), nn.Linear(self.WIDTH, size)
+        self.left, self.right = nn.Linear(sizes.embedding, size), nn.Linear(sizes.embedding, size)
+        self.states, self.gate = nn.Linear(2 * sizes.hidden, self.WIDTH), nn.Linear(self.WIDTH, size)
         for weight in (*self.right.parameters(), *self.gate.parameters()):
             nn.init.zeros_(weight)
         for weight in self.left.parameters():
             weight.data[self.RANK :] = 0
 
-    def forward(self, lattice: Lattice, embeddings: Tensor) -> Tensor:
-        """[rows, width − 1, options, options], given the options' `embeddings`."""
-        hidden, embeddings, rank = unit(lattice.hidden), unit(embeddings), self.RANK
+    def losses(self, features: Features, objective: Any) -> dict[str, Loss]:
+        return {"crf_loss": Loss(self.lattice(features).first_chain_loss().sum(), per="masks")}
+
+    def choose(self, features: Features, draw: Draw | None) -> tuple[Tensor, Tensor]:
+        return self.lattice(features).decode(draw)
+
+    def lattice(self, features: Features) -> Lattice:
+        """Where a position is not masked, its own token is its only candidate."""
+        masked, rank = features.masked[..., None], self.RANK
+        candidates = features.candidates.where(masked, features.tokens[..., None])
+        hidden, embeddings = unit(features.hidden.detach()), unit(features.embed(candidates))
         gate = self.gate(gelu(self.states(torch.cat([hidden[:, :-1], hidden[:, 1:]], dim=-1))))[:, :, None]
         left, right = self.left(embeddings[:, :-1]), self.right(embeddings[:, 1:])
         scores = (left[..., :rank] * (1 + gate[..., :rank])) @ right[..., :rank].mT
         weights = (left + 3 * gate)[:, :, :, None, rank:] + right[:, :, None, :, rank:]
-        return scores + (weights * _facts(lattice)).sum(-1)
+        transitions = scores + (weights * _facts(candidates, features.source.ids)).sum(-1)
+        only_first = (torch.arange(candidates.shape[2], device=candidates.device) == 0).float().log()
+        return Lattice(
+            features.candidate_logp.where(masked, only_first), transitions * features.real[:, 1:, None, None]
+        )
 
 
-def _facts(lattice: Lattice) -> Tensor:
-    """[rows, width − 1, options, options, facts]"""
-    options = lattice.options
-    places = (options[..., None] == lattice.source[:, None, None]).float()
+def _facts(candidates: Tensor, source: Tensor) -> Tensor:
+    """[rows, width − 1, candidates, candidates, facts]"""
+    places = (candidates[..., None] == source[:, None, None]).float()
     copied, found = places[:, :-1, :, :-1] @ places[:, 1:, :, 1:].mT > 0, places.any(-1)
-    repeats = options[:, :-1, :, None] == options[:, 1:, None]
+    repeats = candidates[:, :-1, :, None] == candidates[:, 1:, None]
     return torch.stack([repeats, copied, found[:, :-1, :, None] & found[:, 1:, None]], dim=-1)
+
+
+def _forward(unary: Tensor, transitions: Tensor, reduce: Reduce) -> Tensor:
+    """The forward algorithm: for each candidate, the score of the chains' parts before it."""
+    found = [torch.zeros_like(unary[:, 0])]
+    for step in (unary[:, :-1, :, None] + transitions).unbind(1):
+        found.append(reduce(found[-1][:, :, None] + step, 1))
+    return torch.stack(found, dim=1)

@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import AutoConfig
 
 from pathmlm.errors import InputError, check_version, first_line
 from pathmlm.files import WriteError, atomic, writing
 from pathmlm.model import lora
-from pathmlm.model.io.folder import blank_network, load_network, save_description
+from pathmlm.model.io.folder import blank_network, load_network, model_errors, save_description
 from pathmlm.model.network import Network
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ FORMAT_VERSION = 1
 CONTINUING = "checkpoints/continuing"
 
 Checkpoint = dict[str, Any]
-"""As torch.load gives it."""
+"""A checkpoint's content, as torch.load gives it."""
 
 
 class DamagedCheckpoint(InputError):
@@ -79,7 +80,7 @@ def step_files(folder: Path) -> list[Path]:
 
 
 def newest_checkpoint(folder: Path) -> tuple[Path, Checkpoint] | None:
-    """The newest that can be read, if there are any."""
+    """The newest checkpoint that can be read, if the folder has any."""
     saved = step_files(folder)
     for path in reversed(saved):
         try:
@@ -137,7 +138,7 @@ def network_of(checkpoint: Checkpoint, merge: bool = True) -> Network:
 
 
 def _untie(network: Network, weights: dict[str, torch.Tensor]) -> None:
-    """Where the stored `weights` differ. A config may tie what a model keeps apart, as with Flan-T5's output layer."""
+    """Untie weights whose stored values differ. A config may tie what a model keeps apart, as Flan-T5's does."""
     first_names: dict[torch.Tensor, str] = {}
     for name, weight in list(network.named_parameters(remove_duplicate=False)):
         if (first := first_names.setdefault(weight, name)) != name and not weights[name].equal(weights[first]):
@@ -150,8 +151,7 @@ def load_any(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool
 
     `autoregressive` says which kind an untouched checkpoint must be. What pathmlm has trained opens as what it is.
     """
-    path = Path(name)
-    is_run = (path / "checkpoints").is_dir() and not (path / "config.json").exists()
+    path, is_run = Path(name), _is_run(Path(name))
     if is_run and (path / "model").is_dir():
         if (path / CONTINUING).exists():
             log.warning(
@@ -164,3 +164,15 @@ def load_any(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool
     for weight in network.backbone.parameters():  # and not the buffers, as in transformers' own loading
         weight.data = weight.data.to(dtype)
     return network
+
+
+def model_type(name: str) -> str:
+    """The architecture of what `load_any` would open, such as `t5`."""
+    if _is_run(Path(name)) or Path(name).suffix == ".ckpt":
+        return load_any(name).backbone.config.model_type
+    with model_errors(name):
+        return AutoConfig.from_pretrained(name).model_type
+
+
+def _is_run(path: Path) -> bool:
+    return (path / "checkpoints").is_dir() and not (path / "config.json").exists()

@@ -27,13 +27,16 @@ from pathmlm.errors import InputError, check_version, first_line, refuse, unknow
 from pathmlm.files import atomic, writing
 from pathmlm.model import architectures
 from pathmlm.model.autoregressive import AutoregressiveLayout, AutoregressiveNetwork, is_autoregressive
+from pathmlm.model.heads.registry import check_trusted
 from pathmlm.model.network import Network
-from pathmlm.text.layout import LAYOUT_VERSION, Attention, Kind, Layout
+from pathmlm.text.codec import CODECS
+from pathmlm.text.layout import Attention, Kind, Layout
+from pathmlm.text.tokenizer import LAYOUT_VERSION
 
-FORMAT_VERSION = LAYOUT_VERSION
-"""The newest. A folder is written in the version of its model's layout."""
 MANIFEST = "pathmlm.json"
-HEADS = "pathmlm_heads.safetensors"
+HEADS_FILE = "pathmlm_heads.safetensors"
+OPTIONAL = {"conversational": False, "chooses": False, "codec_name": "tokens", "longest_target": 0}
+"""The layout's fields that a manifest holds only where they differ from these values."""
 
 
 def load_network(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool = False) -> Network:
@@ -41,11 +44,12 @@ def load_network(name: str, dtype: torch.dtype = torch.float32, autoregressive: 
 
     Without a `pathmlm.json` it is an untouched checkpoint, which must be a masked LM unless `autoregressive` says.
     """
-    with opening(name):
-        config = _config(name, autoregressive if (manifest := _read_manifest(name)) is None else _is_causal(manifest))
+    with model_errors(name):
+        manifest = _read_manifest(name)
+        config = _config(name, manifest["attention"] == "causal" if manifest else autoregressive)
         network = _network(name, _load_weights(name, config, dtype), AutoTokenizer.from_pretrained(name))
         if network.heads:
-            network.heads.load_state_dict(load_file(str(cached_file(name, HEADS))))
+            network.heads.load_state_dict(load_file(str(cached_file(name, HEADS_FILE))))
     return _checked(network, name)
 
 
@@ -73,11 +77,11 @@ def save_network(network: Network, folder: Path, card: str | None = None) -> Non
         if card:
             (scratch / "README.md").write_text(card, encoding="utf-8")
         if network.heads:
-            save_file({name: value.cpu() for name, value in network.heads.state_dict().items()}, scratch / HEADS)
+            save_file({name: value.cpu() for name, value in network.heads.state_dict().items()}, scratch / HEADS_FILE)
 
 
 def save_description(network: Network, folder: Path) -> None:
-    """Write all of a model folder except the weights."""
+    """Write all of a model folder except the weights, in the format version of its layout."""
     layout = network.layout
     network.backbone.config.save_pretrained(folder)
     try:
@@ -90,12 +94,7 @@ def save_description(network: Network, folder: Path) -> None:
         "attention": layout.attention,
         "heads": list(network.heads),
     }
-    if layout.conversational:
-        manifest["conversational"] = True
-    if layout.chooses:
-        manifest["chooses"] = True
-    if isinstance(layout, AutoregressiveLayout):
-        manifest["longest_target"] = layout.longest_target
+    manifest |= {key: value for key, usual in OPTIONAL.items() if (value := getattr(layout, key, usual)) != usual}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
@@ -109,7 +108,7 @@ def blank_network(description: Path) -> Network:
 
 def random_network(name: str, changes: dict[str, Any]) -> Network:
     """Random weights in the shape of a model's configuration, with `changes` to it, and with its tokenizer."""
-    with opening(name):
+    with model_errors(name):
         known = _config(name, autoregressive=False).to_dict()
         refuse(unknown("model.from_scratch key", key, known) for key in changes if key not in known)
         if "num_hidden_layers" in changes:  # what is listed for each layer is derived again
@@ -127,24 +126,19 @@ def _network(name: str, backbone: PreTrainedModel, tokenizer: PreTrainedTokenize
     """The network that the manifest describes. Its heads are yet to be loaded."""
     limit = architectures.max_length(backbone, tokenizer)
     manifest = _read_manifest(name) or {"layout": "text", "attention": "full", "heads": []}
-    history: dict[str, Any] = {
-        "version": manifest.get("format_version", LAYOUT_VERSION),
-        "trained": "format_version" in manifest,
-        "conversational": manifest.get("conversational", False),
-        "chooses": manifest.get("chooses", False),
-    }
+    stored = {key: manifest[key] for key in OPTIONAL if key in manifest}
+    stored |= {"version": manifest.get("format_version", LAYOUT_VERSION), "trained": "format_version" in manifest}
     if is_autoregressive(backbone.config):
-        longest = manifest.get("longest_target", 0)
-        layout = AutoregressiveLayout(tokenizer, "pair", "causal", limit, **history, longest_target=longest)
-        return AutoregressiveNetwork(backbone, layout)
-    network = Network(backbone, Layout(tokenizer, manifest["layout"], manifest["attention"], limit, **history))
+        return AutoregressiveNetwork(backbone, AutoregressiveLayout(tokenizer, "pair", "causal", limit, **stored))
+    network = Network(backbone, Layout(tokenizer, manifest["layout"], manifest["attention"], limit, **stored))
     for head in manifest["heads"]:
+        check_trusted(head)
         network.add_head(head)
     return network
 
 
 @contextmanager
-def opening(name: str) -> Iterator[None]:
+def model_errors(name: str) -> Iterator[None]:
     """Whatever goes wrong with a model's files becomes one message."""
     if not Path(name).is_dir() and (name.startswith((".", "/")) or name.count("/") > 1 or Path(name).exists()):
         raise InputError(f"'{name}' is not a model folder. Give a model or run folder, a .ckpt file or a hub id.")
@@ -168,7 +162,7 @@ def _checked(network: Network, name: str) -> Network:
 
 
 def _config(name: str, autoregressive: bool) -> PretrainedConfig:
-    """Refuses the other kind of model."""
+    """The model's configuration. Refuses the other kind of model."""
     config = AutoConfig.from_pretrained(name)
     decoder = getattr(config, "is_decoder", False) or getattr(config, "is_encoder_decoder", False)
     if autoregressive and not is_autoregressive(config):
@@ -204,20 +198,17 @@ def _load_weights(name: str, config: PretrainedConfig, dtype: torch.dtype) -> Pr
     return backbone
 
 
-def _is_causal(manifest: dict[str, Any]) -> bool:
-    return manifest["attention"] == "causal"
-
-
 def _read_manifest(name: str) -> dict[str, Any] | None:
     path = cached_file(name, MANIFEST, _raise_exceptions_for_missing_entries=False)
     if path is None:
-        if (Path(name) / HEADS).exists():
-            raise InputError(f"'{name}' has {HEADS} but no {MANIFEST}. Copy the whole model folder.")
+        if (Path(name) / HEADS_FILE).exists():
+            raise InputError(f"'{name}' has {HEADS_FILE} but no {MANIFEST}. Copy the whole model folder.")
         return None
     manifest = json.loads(Path(path).read_text(encoding="utf-8"))
-    check_version(path, manifest.get("format_version"), FORMAT_VERSION)
-    if manifest["layout"] not in get_args(Kind) or manifest["attention"] not in get_args(Attention):
-        raise InputError(f"{path} names an unknown layout or attention. Restore the file, or upgrade pathmlm.")
+    check_version(path, manifest.get("format_version"), LAYOUT_VERSION)
+    is_known = manifest["layout"] in get_args(Kind) and manifest["attention"] in get_args(Attention)
+    if not is_known or manifest.get("codec_name", "tokens") not in CODECS:
+        raise InputError(f"{path} names an unknown layout, attention or codec. Restore the file, or upgrade pathmlm.")
     return manifest
 
 

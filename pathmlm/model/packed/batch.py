@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-Ids = tuple[int, ...]
 Cache = tuple[Tensor, ...]
-"""The sources' keys and values, [2, tokens, heads, head size], for each attention call: ALBERT reuses one layer."""
+"""The sources' keys and values, [2, tokens, heads, head size], for each attention call: ALBERT reuses one layer.
+Where a head needs the sources' final hidden states, those follow."""
 
 
 class Rows(NamedTuple):
@@ -62,6 +62,10 @@ class PackedBatch(NamedTuple):
     """[tokens]: the cell that each token comes from, or −1 for a source token."""
     places: Tensor
     """[targets, width]: where each cell stands in the flat sequence."""
+    source_ids: Tensor | None = None
+    """[targets, source width]: the tokens of each target's source, padded with −1."""
+    source_starts: Tensor | None = None
+    """[targets]: the place of each one's first source token, among the cached ones if there is a cache."""
     read: Tensor | None = None
     """[targets, width]: the cells whose logits are wanted."""
     read_cells: Tensor | None = None

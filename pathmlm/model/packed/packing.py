@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.model.packed.batch import AttentionGroup, Cache, Ids, PackedBatch, Rows
+from pathmlm.model.packed.batch import AttentionGroup, Cache, PackedBatch, Rows
+from pathmlm.text.tokenizer import Ids
 
 SMALLEST_BUCKET = 16
 
@@ -65,8 +66,8 @@ class Sources:
     If `bucketed`, every size in their batches is rounded up to a `bucket`, so that the shapes recur.
     """
 
-    def __init__(self, rows: Sequence[Sequence[int]], prefix: bool, bucketed: bool = False) -> None:
-        self.prefix, self.bucketed, self.lengths = prefix, bucketed, lengths_of(rows)
+    def __init__(self, rows: Sequence[Ids], prefix: bool, bucketed: bool = False) -> None:
+        self.rows, self.prefix, self.bucketed, self.lengths = rows, prefix, bucketed, lengths_of(rows)
         self.ids = pad(rows, width=self.rounded(self.lengths.max()))
         self.cache: Cache | None = None
         """Their keys and values, once a pass has recorded them. They then stay out of later passes."""
@@ -81,9 +82,9 @@ class Sources:
         return bucket(int(size), smallest) if self.bucketed else int(size)
 
     def pack(
-        self, owners: np.ndarray, lengths: np.ndarray, width: int, same_as: np.ndarray | None = None
+        self, source_index: np.ndarray, lengths: np.ndarray, width: int, same_as: np.ndarray | None = None
     ) -> PackedBatch:
-        """Targets of these `lengths` behind the sources `owners`. `with_targets` then gives them their tokens.
+        """Targets of these `lengths` behind the sources `source_index`. `with_targets` then gives them their tokens.
 
         A target of length 0 stays out of the pass. So does one that is the `same_as` another, whose states it shares.
         """
@@ -91,38 +92,44 @@ class Sources:
         same_as = rows if same_as is None else same_as
         running = np.flatnonzero((lengths > 0) & (same_as == rows))
         build = self._behind_prefix if self.prefix else self._joined
-        batch, own_places = build(owners[running], lengths[running], running[:, None] * width + np.arange(width))
+        batch, own_places = build(source_index[running], lengths[running], running[:, None] * width + np.arange(width))
         places = np.zeros((len(lengths), width), np.int64)
         places[running] = own_places
-        return batch._replace(places=torch.from_numpy(places[same_as]))
+        places = places[same_as]
+        starts = None if self.prefix else (places[:, 0] - self.lengths[source_index]).clip(0)
+        return self._with_sources(batch._replace(places=torch.from_numpy(places)), source_index, starts)
 
-    def padded(self, owners: np.ndarray) -> np.ndarray:
-        """[owners, width]: these sources' tokens, then −1."""
-        return np.where(first(self.lengths, self.ids.shape[1]), self.ids, -1)[owners]
-
-    def pack_alone(self) -> PackedBatch:
-        """With no targets."""
+    def pack_alone(self, source_index: np.ndarray | None = None) -> PackedBatch:
+        """A batch with no targets, in which heads see the sources `source_index`, or else all."""
         places, positions, real = self._rows(self.lengths, self.ids.shape[1])
         group = self._group((places, positions, real), (places, positions, real))
-        return self._batch(self.ids, positions, np.full_like(self.ids, -1), real, group)
+        batch = self._batch(self.ids, positions, np.full_like(self.ids, -1), real, group)
+        every = np.arange(self.rounded(len(self.rows), 2)).clip(max=len(self.rows) - 1)
+        return self._with_sources(batch, every if source_index is None else source_index)
 
-    def seeing_their_targets(self, batch: PackedBatch, owners: np.ndarray, lengths: np.ndarray) -> PackedBatch:
-        """A prefix batch of `pack`, whose `owners` are sorted, in which each source also sees all its targets."""
+    def seeing_their_targets(self, batch: PackedBatch, source_index: np.ndarray, lengths: np.ndarray) -> PackedBatch:
+        """A prefix batch of `pack`, whose `source_index` are sorted, in which each source also sees all its targets."""
         own = self._rows(self.lengths, self.ids.shape[1])
-        totals = np.bincount(owners, lengths, len(self.lengths)).astype(np.int64)
+        totals = np.bincount(source_index, lengths, len(self.lengths)).astype(np.int64)
         places, _, real = self._rows(totals, totals.max())
         places = places + self.lengths.sum()
         seen = [np.hstack(pair) for pair in zip(own, (places, batch.positions.numpy()[places], real), strict=True)]
         return batch._replace(groups=(self._group(own, seen), *batch.groups[1:]))
 
+    def _with_sources(self, batch: PackedBatch, index: np.ndarray, starts: np.ndarray | None = None) -> PackedBatch:
+        """Tell the batch where each target's source stands: at `starts`, or else among all sources at the front."""
+        ids = np.where(first(self.lengths, self.ids.shape[1]), self.ids, -1)[index]
+        starts = (self.lengths.cumsum() - self.lengths)[index] if starts is None else starts
+        return batch._replace(source_ids=torch.from_numpy(ids), source_starts=torch.from_numpy(starts))
+
     def _behind_prefix(
-        self, owners: np.ndarray, lengths: np.ndarray, cells: np.ndarray
+        self, source_index: np.ndarray, lengths: np.ndarray, cells: np.ndarray
     ) -> tuple[PackedBatch, np.ndarray]:
         """Sources see themselves. Targets follow them all, and see their own source and themselves."""
         places, positions, real = self._rows(lengths, cells.shape[1])
-        positions = positions + self.lengths[owners, None]
+        positions = positions + self.lengths[source_index, None]
         source_tokens = self.rounded(self.lengths.sum())
-        source = (part[owners] for part in self._rows(self.lengths, self.ids.shape[1]))
+        source = (part[source_index] for part in self._rows(self.lengths, self.ids.shape[1]))
         seen = [np.hstack(pair) for pair in zip(source, (places + source_tokens, positions, real), strict=True)]
         places = places + source_tokens * (self.cache is None)
         batch = self._batch(np.zeros_like(cells), positions, cells, real, self._group((places, positions, real), seen))
@@ -134,12 +141,14 @@ class Sources:
             )
         return batch, places
 
-    def _joined(self, owners: np.ndarray, lengths: np.ndarray, cells: np.ndarray) -> tuple[PackedBatch, np.ndarray]:
+    def _joined(
+        self, source_index: np.ndarray, lengths: np.ndarray, cells: np.ndarray
+    ) -> tuple[PackedBatch, np.ndarray]:
         """Each target stands behind a copy of its source, and each such row sees all of itself."""
-        starts = self.lengths[owners, None]
+        starts = self.lengths[source_index, None]
         rows = self._rows(starts[:, 0] + lengths, self.rounded((starts[:, 0] + lengths).max()))
         places, positions, real = rows
-        ids = self.ids[owners[:, None], np.minimum(positions, starts - 1)]
+        ids = self.ids[source_index[:, None], np.minimum(positions, starts - 1)]
         own_cells = np.where(positions < starts, -1, cells[:, :1] + positions - starts)
         own_places = places[:, :1] + starts + np.minimum(np.arange(cells.shape[1]), lengths[:, None] - 1)
         return self._batch(ids, positions, own_cells, real, self._group(rows, rows)), own_places
@@ -151,7 +160,7 @@ class Sources:
         return (lengths.cumsum() - lengths)[:, None] + positions, positions, first(lengths, width)
 
     def _group(self, queries: Sequence[np.ndarray], keys: Sequence[np.ndarray]) -> AttentionGroup:
-        """From the places, positions and real tokens of each side."""
+        """An attention group, from the places, positions and real tokens of each side."""
         sides = []
         for places, positions, _ in (queries, keys):
             start = int(places[0, 0])
@@ -168,6 +177,6 @@ class Sources:
         return PackedBatch(flat_ids, flat_positions, (group,), flat_cells, torch.zeros(0, 0, dtype=torch.long))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        """With its last entry repeated up to the bucket. Two rows at least, since a size of 1 would compile anew."""
+        """Pad an array to its bucket with its last entry. Two rows at least, since a size of 1 would compile anew."""
         size = self.rounded(len(array), SMALLEST_BUCKET if array.ndim == 1 else 2)
         return torch.from_numpy(array if size == len(array) else array[np.minimum(np.arange(size), len(array) - 1)])

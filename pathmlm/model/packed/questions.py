@@ -1,4 +1,4 @@
-"""Answering a multiple-choice question in one pass, with a mask before each option (UniMC; Yang et al. 2022).
+"""Multiple-choice questions, packed to be answered in one pass.
 
 The question sees all options. Each option sees the question and itself, and all start at the same position. So the
 answer cannot depend on their order.
@@ -12,49 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pathmlm.errors import InputError
-from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids, PackedBatch
+from pathmlm.model.packed.batch import PackedBatch
 from pathmlm.model.packed.packing import Sources, concatenated, first, lengths_of, pad
-from pathmlm.text.layout import Layout
+from pathmlm.text.questions import Question
 
 SHORTEST_BAND = 16
-
-
-class Question(NamedTuple):
-    source: Ids
-    options: tuple[Ids, ...]
-    """Each is a mask, its tokens and the closing token."""
-
-    @property
-    def length(self) -> int:
-        """In positions."""
-        return len(self.source) + max(map(len, self.options))
 
 
 class ChoiceBatch(NamedTuple):
     inputs: PackedBatch
     table: Tensor
     """[questions, most options]: each option's row among the targets, or −1."""
-
-
-def encode_questions(layout: Layout, asked: Sequence[tuple[str, Sequence[str]]]) -> list[Question]:
-    """From prompts with their options."""
-    prompts = layout.encode([prompt.strip() for prompt, _ in asked])
-    tokens = iter(layout.encode([f" {option.strip()}" for _, options in asked for option in options]))
-    return [
-        Question((layout.cls_id, *prompt), tuple((layout.mask_id, *next(tokens), layout.sep_id) for _ in options))
-        for prompt, (_, options) in zip(prompts, asked, strict=True)
-    ]
-
-
-def fitted(layout: Layout, question: Question, limit: int) -> Question:
-    """Without as much of the prompt's start as is over the limit."""
-    if (over := question.length - limit) >= len(question.source):
-        raise InputError(
-            f"an option alone is over {limit} tokens: {layout.decode(max(question.options, key=len))[:60]}"
-        )
-    return question._replace(source=(layout.cls_id, *question.source[1 + over :])) if over > 0 else question
 
 
 def pack_questions(questions: Sequence[Question], packed: bool) -> ChoiceBatch:
@@ -74,17 +42,10 @@ def pack_questions(questions: Sequence[Question], packed: bool) -> ChoiceBatch:
 def _pack(questions: Sequence[Question], packed: bool) -> PackedBatch:
     """Its `places` are those of the masks alone."""
     options = [option for one in questions for option in one.options]
-    owners = np.arange(len(questions)).repeat([len(one.options) for one in questions])
+    source_index = np.arange(len(questions)).repeat([len(one.options) for one in questions])
     sources = Sources([one.source for one in questions], prefix=packed)
     tokens, lengths = pad(options), lengths_of(options)
-    batch = sources.pack(owners, lengths, tokens.shape[1]).with_targets(torch.from_numpy(tokens))
+    batch = sources.pack(source_index, lengths, tokens.shape[1]).with_targets(torch.from_numpy(tokens))
     if packed:
-        batch = sources.seeing_their_targets(batch, owners, lengths)
+        batch = sources.seeing_their_targets(batch, source_index, lengths)
     return batch._replace(places=batch.places[:, :1])
-
-
-def option_logp(network: Network, batch: ChoiceBatch) -> Tensor:
-    """[questions, most options]: a softmax over how far each option's mask reads "yes" rather than "no"."""
-    yes, no = network.layout.yes_and_no
-    odds = network(batch.inputs, lambda logits, _: {"odds": logits[:, yes] - logits[:, no]}).values["odds"][:, 0]
-    return odds[batch.table].masked_fill(batch.table < 0, -torch.inf).log_softmax(-1)

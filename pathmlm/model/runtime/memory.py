@@ -22,7 +22,7 @@ CPU_BYTES = 2**27
 
 
 class Cost(NamedTuple):
-    """Of one pass."""
+    """The tokens and the memory of one pass."""
 
     tokens: int
     bytes: int
@@ -48,22 +48,22 @@ def batch_limit(cost: Cost, device: torch.device, rows: int | None = None) -> in
     return max(1, min(rows or filling, _usable(device) // max(1, cost.bytes)))
 
 
-def check_fit(cost: Cost, device: torch.device, what: str, cure: str) -> None:
+def check_fit(cost: Cost, device: torch.device, what: str, advice: str) -> None:
     """Refuse work that cannot be split, and that is too large for the device."""
     if cost.bytes > _usable(device):
         raise OutOfMemory(
             f"{what} would need about {cost.bytes / 1e9:.1f} GB at once, and a batch may take "
-            f"{_usable(device) / 1e9:.1f} GB on {device}. {cure}"
+            f"{_usable(device) / 1e9:.1f} GB on {device}. {advice}"
         )
 
 
 def logits_at_once(device: torch.device) -> int:
-    """On a CPU 64 MB, which is 333 positions of RoBERTa's vocabulary. On an 80 GB GPU twenty times that."""
+    """How many logits make a chunk: on a CPU 64 MB, or 333 positions of RoBERTa; on an 80 GB GPU 20 times that."""
     return total_memory(device) // 256 if device.type == "cuda" else 2**24
 
 
 def inference_cost(config: PreTrainedConfig, prefix: bool, source: int, target: int, count: int = 1) -> Cost:
-    """Of `count` targets behind one source, without gradients."""
+    """The cost of `count` targets behind one source, without gradients."""
     width, length = config.hidden_size, source + target
     queries = target if prefix else length
     activations = 4 * (12 * width + 2 * feed_forward_size(config)) * (count * queries + prefix * source)
@@ -74,7 +74,7 @@ def inference_cost(config: PreTrainedConfig, prefix: bool, source: int, target: 
 
 
 def cost_of_one_more(config: PreTrainedConfig, prefix: bool, source: int, target: int) -> Cost:
-    """Of a further target behind a source that is there anyway."""
+    """The cost of a further target behind a source that is there anyway."""
     none, one = (inference_cost(config, prefix, source, target, count) for count in (0, 1))
     return Cost(target if prefix else one.tokens, one.bytes - none.bytes)
 
@@ -88,7 +88,7 @@ def training_bytes(config: PreTrainedConfig, length: int, recomputes: bool) -> i
 
 
 @contextmanager
-def naming_the_cure(cure: str) -> Iterator[None]:
+def out_of_memory_advice(advice: str) -> Iterator[None]:
     """Turn a device's running out of memory into a message that says what to lower."""
     try:
         yield
@@ -96,7 +96,7 @@ def naming_the_cure(cure: str) -> Iterator[None]:
         on_cpu = "DefaultCPUAllocator" in str(error)  # which has no class of its own
         if isinstance(error, OutOfMemory) or not (on_cpu or isinstance(error, torch.OutOfMemoryError)):
             raise
-        raise OutOfMemory(f"the device ran out of memory. {cure}") from error
+        raise OutOfMemory(f"the device ran out of memory. {advice}") from error
 
 
 def _usable(device: torch.device) -> int:

@@ -1,4 +1,4 @@
-"""Rebuilding a network for inference, with the same weights in faster layers."""
+"""Rebuilding a model for inference, with the same weights in faster layers."""
 
 import logging
 
@@ -8,10 +8,9 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from pathmlm.errors import InputError, first_line
-from pathmlm.model.network import Network
+from pathmlm.model.architectures import PACKED
 from pathmlm.model.runtime.fused import fuse_layers
-from pathmlm.model.runtime.int8 import Int8Linear
-from pathmlm.model.runtime.prepacked import PrepackedLinear
+from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear
 
 log = logging.getLogger(__name__)
 
@@ -19,30 +18,17 @@ AUTOREGRESSIVE = ("bart", "gpt2", "t5")
 """Model types that are known to use their linear layers only by calling them."""
 
 
-def optimize(network: Network, int8: bool = False) -> Network:
-    """In place, as far as it is known to work. The network can then no longer be trained, moved or saved."""
-    fuse_layers(network.backbone)
-    is_known = network.packed or network.backbone.config.model_type in AUTOREGRESSIVE
-    suits = is_known and _is_fp32_on_x86(network.backbone) and not network.compiles
-    if int8 and not suits:
+def optimize(model: PreTrainedModel, int8: bool = False, compiles: bool = False) -> None:
+    """Swap in faster layers, as far as that is known to work. The model can then not be trained, moved or saved."""
+    fuse_layers(model)
+    on_x86 = model.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if on_x86 and model.dtype == torch.float32 and model.config.model_type in PACKED + AUTOREGRESSIVE and not compiles:
+        _prepack(model, int8)
+    elif int8:
         raise InputError(
             "precision int8 needs an x86 CPU, and an architecture that takes prefix attention or one of "
             f"{', '.join(AUTOREGRESSIVE)}. Use fp32."
         )
-    if suits:
-        _prepack(network.backbone, int8)
-    return network
-
-
-def optimize_baseline(model: PreTrainedModel) -> None:
-    """The same linear layers for a model that another library runs."""
-    if model.config.model_type in AUTOREGRESSIVE and _is_fp32_on_x86(model):
-        _prepack(model, int8=False)
-
-
-def _is_fp32_on_x86(model: PreTrainedModel) -> bool:
-    on_x86 = model.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return on_x86 and model.dtype == torch.float32
 
 
 def _prepack(model: PreTrainedModel, int8: bool) -> None:

@@ -10,11 +10,11 @@ from dataclasses import asdict
 import torch
 from lightning import Callback, Trainer
 
-from pathmlm.data.collate import MicroBatch
+from pathmlm.data.collate import Batch
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import Checkpoint, write_checkpoint
 from pathmlm.training.callbacks.divergence import Divergence
-from pathmlm.training.checkpoints.best import Worths, best_checkpoints, ranked, write_among_best
+from pathmlm.training.checkpoints.best import Scores, best_checkpoints, ranked, write_among_best
 from pathmlm.training.checkpoints.folder import RunFolder
 from pathmlm.training.config.train import CheckpointConfig
 from pathmlm.training.distributed.signals import Hosts, StopSignals
@@ -58,7 +58,7 @@ class Checkpointing(Callback):
         # Lightning times validation by this count of micro-batches, which depends on the hardware.
         loop.batch_progress.total.ready = self.saved * trainer.accumulate_grad_batches
         kept = best_checkpoints(self.folder) if trainer.is_global_zero else []
-        self.best: Worths = trainer.strategy.broadcast({one["global_step"]: one["best"] for _, one in kept})
+        self.best: Scores = trainer.strategy.broadcast({one["global_step"]: one["best"] for _, one in kept})
         self.best_written = self.best
 
     def on_train_start(self, trainer: Trainer, module: StageModule) -> None:
@@ -76,11 +76,11 @@ class Checkpointing(Callback):
         if trainer.world_size > 1:
             set_timeout(self.timeout_minutes)
 
-    def on_train_batch_start(self, trainer: Trainer, module: StageModule, batch: MicroBatch, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: StageModule, batch: Batch, batch_idx: int) -> None:
         self._save(trainer, module, self.overdue or trainer.global_step % self.config.every_steps == 0)
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: StageModule, outputs: object, batch: MicroBatch, batch_idx: int
+        self, trainer: Trainer, module: StageModule, outputs: object, batch: Batch, batch_idx: int
     ) -> None:
         if trainer.global_step == self.seen:
             return
@@ -102,7 +102,7 @@ class Checkpointing(Callback):
                 trainer.limit_val_batches = 0  # Lightning would add a validation that an unbroken run lacks
 
     def on_validation_end(self, trainer: Trainer, module: StageModule) -> None:
-        if not trainer.sanity_checking and not self._judge(trainer):
+        if not trainer.sanity_checking and not self._rank_step(trainer):
             log.warning("checkpoint.best names %s, which has not been logged. No best is kept.", self.config.best)
 
     def on_train_end(self, trainer: Trainer, module: StageModule) -> None:
@@ -118,28 +118,28 @@ class Checkpointing(Callback):
             self.signals.close()
 
     def wait(self) -> None:
-        """Until nothing is being written."""
+        """Wait until nothing is being written."""
         wait([self.writing] if self.writing else [])
 
-    def _judge(self, trainer: Trainer) -> bool:
+    def _rank_step(self, trainer: Trainer) -> bool:
         """Enter this step among the best, if it is one. False if the metric has no value."""
         name, step, logged = self.config.best, trainer.global_step, trainer.callback_metrics
         value = logged.get(f"validation/{name}", logged.get(name))
-        if (worth := trainer.strategy.broadcast(None if value is None else float(value))) is None:
+        if (score := trainer.strategy.broadcast(None if value is None else float(value))) is None:
             return False
         lowest = name.endswith(("loss", "perplexity")) if self.config.mode == "auto" else self.config.mode == "min"
-        worth = -worth if lowest else worth
-        if worth > self.best.get(step, -math.inf):  # a step that is made again after a crash may be there already
-            worths = self.best | {step: worth}
-            if step in (kept := ranked(worths)[: self.config.keep_best]):
-                self.best, self.improved = {one: worths[one] for one in kept}, True
+        score = -score if lowest else score
+        if score > self.best.get(step, -math.inf):  # a step that is made again after a crash may be there already
+            scores = self.best | {step: score}
+            if step in (kept := ranked(scores)[: self.config.keep_best]):
+                self.best, self.improved = {one: scores[one] for one in kept}, True
         return True
 
     def _save(self, trainer: Trainer, module: StageModule, due: bool) -> None:
         step = trainer.global_step
         due = due and step != self.saved
         if due and not trainer.enable_validation and not self.interrupted:
-            self._judge(trainer)
+            self._rank_step(trainer)
         if not due and not self.improved:
             return
         self.divergence.check(trainer)
@@ -153,7 +153,7 @@ class Checkpointing(Callback):
         if due:
             self.saved, self.overdue, self.clock = step, False, time.monotonic()
 
-    def _write(self, checkpoint: Checkpoint, due: bool, before: Worths, after: Worths) -> None:
+    def _write(self, checkpoint: Checkpoint, due: bool, before: Scores, after: Scores) -> None:
         if after != before:  # first: after a crash between the two, this step is made again
             write_among_best(checkpoint, self.folder, before, after)
         if due:
@@ -161,7 +161,7 @@ class Checkpointing(Callback):
             self.folder.prune(checkpoint["global_step"], self.config.keep)
 
     def _finish_writing(self, trainer: Trainer) -> None:
-        """All ranks must call this, and all stop if the writing has failed."""
+        """Wait for the last write. All ranks must call this, and all stop if it has failed."""
         failure = None
         try:
             if self.writing:

@@ -8,7 +8,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 from tqdm import tqdm
 
-from pathmlm.data.collate import MicroBatch
+from pathmlm.data.collate import Batch
 from pathmlm.training.callbacks.divergence import Divergence, check_validation
 from pathmlm.training.callbacks.loggers import ResumedTensorBoard
 from pathmlm.training.callbacks.throughput import Throughput
@@ -39,7 +39,7 @@ class Reporting(Callback):
         self.throughput = Throughput(trainer.strategy.root_device, trainer.precision)
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: StageModule, outputs: dict[str, Tensor], batch: MicroBatch, batch_idx: int
+        self, trainer: Trainer, module: StageModule, outputs: dict[str, Tensor], batch: Batch, batch_idx: int
     ) -> None:
         self.divergence.watch(outputs["loss"], self.step + 1)
         self.throughput.count(batch, module.forward_flops(batch), ends_step=trainer.global_step != self.step)

@@ -7,13 +7,13 @@ import warnings
 import torch
 from lightning.fabric.utilities.throughput import get_available_flops
 
-from pathmlm.data.collate import MicroBatch
+from pathmlm.data.collate import Batch
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 class Throughput:
-    """All but the tokens are this rank's."""
+    """Tokens are counted over all ranks, and the rest for this one."""
 
     def __init__(self, device: torch.device, precision: str) -> None:
         self.device = device
@@ -24,13 +24,13 @@ class Throughput:
     def restart(self) -> None:
         self.clock, self.tokens, self.waited, self.flops = time.perf_counter(), 0, 0.0, 0
 
-    def count(self, batch: MicroBatch, forward_flops: int, ends_step: bool) -> None:
+    def count(self, batch: Batch, forward_flops: int, ends_step: bool) -> None:
         self.flops += 3 * forward_flops  # the backward pass is twice the forward
         self.waited += batch.waited
-        self.tokens += batch.totals.tokens * ends_step
+        self.tokens += batch.step_counts.tokens * ends_step
 
     def collect(self) -> dict[str, float]:
-        """To be called once the device has caught up."""
+        """The metrics since the last call. The device must have caught up."""
         seconds = time.perf_counter() - self.clock
         found = {"train/tokens_per_second": self.tokens / seconds, "data_wait": min(1.0, self.waited / seconds)}
         if peak := self._peak_bytes():

@@ -9,12 +9,12 @@ from pathmlm.training.checkpoints.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-Worths = dict[int, float]
-"""By step. Higher is better, so a loss has its sign turned."""
+Scores = dict[int, float]
+"""The deciding metric by step. Higher is better, so a loss has its sign turned."""
 
 
 def best_checkpoints(folder: RunFolder) -> list[tuple[Path, Checkpoint]]:
-    """The best first."""
+    """A run's best checkpoints, the best first."""
     found: dict[int, tuple[Path, Checkpoint]] = {}
     for path in sorted(folder.checkpoints.glob("best*.ckpt")):
         try:
@@ -25,13 +25,13 @@ def best_checkpoints(folder: RunFolder) -> list[tuple[Path, Checkpoint]]:
     return [found[step] for step in ranked({step: one["best"] for step, (_, one) in found.items()})]
 
 
-def ranked(worths: Worths) -> list[int]:
-    """The earlier step wins a tie."""
-    return sorted(worths, key=lambda step: (-worths[step], step))
+def ranked(scores: Scores) -> list[int]:
+    """The steps, the best first. The earlier one wins a tie."""
+    return sorted(scores, key=lambda step: (-scores[step], step))
 
 
-def write_among_best(checkpoint: Checkpoint, folder: RunFolder, before: Worths, after: Worths) -> None:
-    """The new file is whole before any other is moved or removed."""
+def write_among_best(checkpoint: Checkpoint, folder: RunFolder, before: Scores, after: Scores) -> None:
+    """Write a new best checkpoint. Its file is whole before any other is moved or removed."""
 
     def path(step: int) -> Path:
         return folder.checkpoints / f"best-{step:08d}.ckpt"

@@ -9,6 +9,7 @@ from pathmlm.data.sampling.sampler import Position
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import Checkpoint, checkpoint_at, newest_checkpoint
 from pathmlm.training.checkpoints.folder import RunFolder
+from pathmlm.training.config.migration import migrated
 from pathmlm.training.config.train import TrainConfig, flatten
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,6 @@ FREE_IN_A_BRANCH = (
 NEW_DATA = ("data.", "order.sources", "path.teacher.", "seed", "the teacher's hash", DATA_HASH)
 """With any of these changed, except the batch size, a place in the earlier data means nothing."""
 
-Settings = Mapping[str, object]
-
 
 @dataclass(frozen=True)
 class Branch:
@@ -42,7 +41,7 @@ class Branch:
     checkpoint: str = ""
     step: int = 0
     items_used: int = 0
-    """Of the branch's data, by that step."""
+    """How many items of the branch's data had been used by that step."""
     changes: dict[str, list[object]] = field(default_factory=dict)
     """Each setting's earlier and later value."""
 
@@ -51,7 +50,7 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Start:
+class ResumePoint:
     """A checkpoint to go on from."""
 
     path: Path
@@ -59,8 +58,8 @@ class Start:
     is_own: bool
     """False at a branch's first start."""
 
-    def branch(self, settings: Settings) -> Branch:
-        """Refuses settings that would make a resumed run differ from an unbroken one, or a branch another model."""
+    def branch(self, settings: Mapping[str, object]) -> Branch:
+        """The run's origin. Refuses settings that would change a resumed run, or make a branch another model."""
         facts, step = self.checkpoint["pathmlm"], self.checkpoint["global_step"]
         saved = flatten(asdict(TrainConfig())) | facts["settings"]  # what an earlier release lacked was at its default
         changes, earlier = _changes(saved, settings), Branch(**facts.get("branch", {}))
@@ -75,24 +74,24 @@ class Start:
         return Branch(str(self.path.resolve()), step, used, changes)
 
     def positions(self, branch: Branch) -> list[Position]:
-        """Of its streams. One stream's is stored as it is, and several as a list."""
+        """Where its streams stood. One stream's position is stored as it is, and several as a list."""
         stored = self.checkpoint["position"] if self.is_own or branch.items_used else None
         return [Position(**one) for one in ([stored] if isinstance(stored, dict) else stored or [])]
 
 
-def find_start(folder: RunFolder, resume: str | None) -> Start | None:
-    if newest := newest_checkpoint(folder.checkpoints):
-        if resume and resume != newest[1]["pathmlm"]["settings"]["resume"]:
-            log.warning("%s has checkpoints of its own, so it does not branch from %s.", folder.path, resume)
-        return Start(*newest, is_own=True)
-    return Start(*resumable(resume), is_own=False) if resume else None
-
-
-def resumable(name: str) -> tuple[Path, Checkpoint]:
-    path, checkpoint = checkpoint_at(Path(name))
+def find_start(folder: RunFolder, resume: str | None) -> ResumePoint | None:
+    """The folder's newest checkpoint, or else the one to branch from, with its settings migrated."""
+    own = newest_checkpoint(folder.checkpoints)
+    if not (found := own or (checkpoint_at(Path(resume)) if resume else None)):
+        return None
+    path, checkpoint = found
+    facts = checkpoint["pathmlm"]
     if "optimizer" not in checkpoint:
         raise InputError(f"{path} was saved by a plain Lightning trainer. Give it as model.name, or to that trainer.")
-    return path, checkpoint
+    if own and resume and resume != facts["settings"]["resume"]:
+        log.warning("%s has checkpoints of its own, so it does not branch from %s.", folder.path, resume)
+    facts["settings"] = migrated(facts["settings"], path)
+    return ResumePoint(path, checkpoint, is_own=own is not None)
 
 
 def branch_notes(branch: Branch) -> list[str]:
@@ -101,7 +100,7 @@ def branch_notes(branch: Branch) -> list[str]:
     return [f"Branching from {branch.checkpoint} at step {branch.step}{changed}", *restarted]
 
 
-def _changes(saved: Settings, now: Settings) -> dict[str, list[object]]:
+def _changes(saved: Mapping[str, object], now: Mapping[str, object]) -> dict[str, list[object]]:
     return {
         key: [saved[key], value]
         for key, value in now.items()
@@ -115,10 +114,10 @@ def _refuse_changes(path: Path, changes: dict[str, list[object]]) -> None:
     if not changes:
         return
     if all(key.startswith(FREE_IN_A_BRANCH) for key in changes):
-        cure = f"Restore them to resume it, or branch from it: add --resume {path} --run_dir NEW."
+        advice = f"Restore them to resume it, or branch from it: add --resume {path} --run_dir NEW."
     else:
-        cure = "Restore them, or start a new run in another --run_dir, with the checkpoint as --model.name."
-    raise InputError(f"{path} belongs to a run with other settings:{_listed(changes)}\n{cure}")
+        advice = "Restore them, or start a new run in another --run_dir, with the checkpoint as --model.name."
+    raise InputError(f"{path} belongs to a run with other settings:{_listed(changes)}\n{advice}")
 
 
 def _listed(changes: dict[str, list[object]]) -> str:

@@ -11,7 +11,6 @@ from pathmlm.model.io.card import model_card
 from pathmlm.model.io.checkpoint import Checkpoint, averaged
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.network import Network
-from pathmlm.training.stages.registry import STAGES
 
 
 def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path) -> None:
@@ -21,20 +20,20 @@ def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path) -> None
     if not _predicts(network):
         raise NotFinite(f"the model of step {last} predicts nothing but NaN, so it is not exported.", last)
     trained = f"{last} steps" + (f", and averaged with steps {', '.join(map(str, earlier))}," if earlier else "")
-    steps = facts["settings"].get(STAGES[facts["settings"]["stage"]].steps_setting)
+    steps = facts["settings"].get(f"{facts['settings']['stage']}.steps")
     save_network(network, folder, model_card(network, facts["settings"]["model.name"], trained, facts["recipe"], steps))
 
 
 @torch.no_grad()
 def _predicts(network: Network) -> bool:
-    """A run's last step can break the weights, and without validation nothing has used them since."""
+    """Whether predictions are finite. A run's last step can break the weights, and nothing may have used them since."""
     source = network.layout.sources([""])
     if isinstance(network, AutoregressiveNetwork):
         return bool(
             network.teacher_forced(pack_sequences(source, source, network.decoder_start))["logp"].isfinite().all()
         )
-    sources, owners = network.sources(source)
+    sources, source_index = network.sources(source)
     masks = torch.full((1, 1), network.layout.mask_id)
-    batch = sources.pack(owners, owners + 1, 1).with_targets(masks).reading(masks >= 0, 1)
+    batch = sources.pack(source_index, source_index + 1, 1).with_targets(masks).reading(masks >= 0, 1)
     finite = network(batch, lambda logits, _: {"finite": logits.log_softmax(-1).isfinite().all(-1)}).values["finite"]
     return bool(finite) and all(weight.isfinite().all() for weight in network.heads.parameters())

@@ -9,9 +9,6 @@ from filelock import FileLock, Timeout
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import CONTINUING, step_files
 
-Progress = tuple[list[Path], bool]
-"""A folder's checkpoints, and whether it has its model."""
-
 
 class RunFolder:
     """Holds config.yaml, metrics.csv, tensorboard/, checkpoints/ and, once the run has finished, model/."""
@@ -19,11 +16,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints, self.model = path / "checkpoints", path / "model"
-        self.config, self.metrics, self.best = (
-            path / "config.yaml",
-            path / "metrics.csv",
-            self.checkpoints / "best.ckpt",
-        )
+        self.config, self.metrics = path / "config.yaml", path / "metrics.csv"
+        self.best = self.checkpoints / "best.ckpt"
         self.continuing = path / CONTINUING
         """It exists while a finished run is trained further, and `model` is the earlier one."""
         if path.exists() and (not path.is_dir() or any(path.iterdir())) and not self.checkpoints.is_dir():
@@ -45,8 +39,8 @@ class RunFolder:
     def checkpoint_at(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:08d}.ckpt"
 
-    def progress(self) -> Progress:
-        """Changes whenever a run saves or finishes here."""
+    def progress(self) -> tuple[list[Path], bool]:
+        """The checkpoints, and whether the model exists. It changes whenever a run saves or finishes here."""
         return step_files(self.checkpoints), self.model.exists()
 
     def prune(self, step: int, keep: int) -> None:

@@ -12,7 +12,7 @@ SEARCH = ("steps", "paths", "lengths", "order", "choice")
 
 @dataclass
 class TeacherConfig:
-    """Path distillation: how a teacher decodes the targets that the model then learns."""
+    """Distillation: how a teacher decodes the targets that the model then learns."""
 
     model: str | None = None
     """A model that was trained on pairs, with any tokenizer, such as one of `stage: autoregressive`. Default: the
@@ -51,56 +51,42 @@ class PathConfig:
     """Path optimisation (`stage: path`)."""
 
     steps: int = 4
-    """The number of decoding steps to optimise for."""
+    """The number of decoding steps that validation uses, and that the model's card shows."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
     reward: str = "bleu"
     """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function."""
-    pairs: Literal["search", "random", "confidence"] = "search"
-    """`search`: two noisy runs of the real search. `random` and `confidence`: the published two-step paths."""
+    pairs: Literal["random", "confidence"] | None = None
+    """Train on Xiao et al.'s preferences between two two-step paths: two `random` ones, or the most and the least
+    confident. Default: no preferences."""
     pair_every: int = 8
     """Roll out a pair of paths for every so-manyth example of a step."""
-    noise: float = 0.3
-    """The scale of the Gumbel noise on the order, in `search` pairs."""
-    order_head: bool = True
-    """Train an order head. It needs `search` pairs."""
-    spacing: tuple[float, float] = (2.0, 1.0)
-    """Where a new order head's penalties beside a kept token start. At (0, 0) it starts as the confidence order."""
-    order_target: Literal["references", "survival"] = "references"
-    """What the order head predicts for each token: how far the references hold its n-grams, or whether it survives in
-    the better path."""
-    order_weight: float = 1.0
-    """The weight of that prediction's loss."""
+    order_head: bool = False
+    """Keep the starting model's order head as it is, though training outdates it. `stage: order` trains one."""
     preference_weight: float = 0.5
     """The weight of the preference loss."""
-    likelihood: Literal["order", "path", "masked"] = "order"
-    """What preferences train beside the order head: nothing (`order`), each token in the state in which its path
-    predicted it (`path`), or all tokens in the first masked state, as published (`masked`)."""
+    likelihood: Literal["masked", "path"] = "masked"
+    """Where a path's tokens are scored: all in the first masked state, as published, or each in the state in which
+    the path predicted it."""
     beta: float = 0.1
     """The scale of the preference margin."""
     penalty: float = 10.0
     """The weight of a path's tokens becoming less likely than under the reference."""
 
     @property
-    def rolls_out(self) -> bool:
-        return self.order_head or self.preference_weight > 0
-
-    @property
-    def uses_reference(self) -> bool:
-        """Whether the starting model is run, as the teacher or for a likelihood of tokens or for published pairs."""
-        return self.teacher.model is None or self.pairs != "search" or self.likelihood != "order"
+    def learns_preferences(self) -> bool:
+        return self.pairs is not None and self.preference_weight > 0
 
     def problems(self) -> Iterator[str]:
         yield from at_least(2, self, "steps", prefix="path.")
         yield from at_least(1, self, "pair_every", prefix="path.")
-        yield from at_least(0.001, self, "noise", prefix="path.")
-        yield from at_least(0, self, "order_weight", "preference_weight", "beta", "penalty", prefix="path.")
+        yield from at_least(0, self, "preference_weight", "beta", "penalty", prefix="path.")
         yield from at_least(0, self.teacher, "sources", prefix="path.teacher.")
         if self.teacher.model and self.teacher.sources == 0:
             yield "path.teacher.model would decode no sources. Leave out path.teacher.sources, or raise it."
-        if self.order_head and self.pairs != "search":
-            yield f"`{self.pairs}` pairs cannot train an order head. Set path.order_head to false."
-        if self.preference_weight and self.likelihood == "order" and not self.order_head:
-            yield "preferences have nothing to train. Change path.likelihood, or set path.preference_weight to 0."
+        if not self.pairs and (
+            self.likelihood != "masked" or self.preference_weight not in (0, PathConfig.preference_weight)
+        ):
+            yield "path.likelihood and path.preference_weight need pairs of paths. Set path.pairs, or leave them out."
         try:
             self.teacher.decoding()
         except InputError as error:
@@ -120,7 +106,7 @@ class OrderConfig:
     noise: float = 0.5
     """The scale of the Gumbel noise that makes the others."""
     spacing: tuple[float, float] = (2.0, 1.0)
-    """As path.spacing, for a model that has no order head yet."""
+    """Where a new order head's penalties beside a kept token start. At (0, 0) it starts as the confidence order."""
     reward: str = "bleu"
     """As path.reward."""
     preference_weight: float = 1.0
@@ -128,7 +114,7 @@ class OrderConfig:
     support_weight: float = 1.0
     """The weight of predicting, for each token, how far the references hold its n-grams."""
     cache_dir: str = "runs/rollout-cache"
-    """Where the roll-outs are kept. Runs may share it."""
+    """Where the rollouts are kept. Runs may share it."""
 
     def problems(self) -> Iterator[str]:
         yield from at_least(2, self, "steps", "group_size", prefix="order.")

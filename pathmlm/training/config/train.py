@@ -7,11 +7,11 @@ from typing import Any, Literal
 from pathmlm import plugins
 from pathmlm.data.schema.columns import Columns, QuestionColumns
 from pathmlm.errors import at_least
-from pathmlm.objectives.masking import MASKINGS
 from pathmlm.scoring.config import SCORER_NAMES
 from pathmlm.training.config.path import OrderConfig, PathConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MASKING_NAMES = ("uniform", "bert", "prefix_suffix")
 
 
 @dataclass
@@ -28,10 +28,10 @@ class ModelConfig:
     """Do not train the token embeddings, nor an output matrix that is tied to them."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass, to save memory."""
-    dropout: float | None = None
-    """Every dropout rate in this run. Default: the model's own."""
+    dropout: float | None = 0.0
+    """Every dropout rate in this run; null for the model's own."""
     compile: bool = False
-    """Compile the encoder's layers, the teacher and roll-outs with torch.compile."""
+    """Compile the encoder's layers, the teacher and rollouts with torch.compile."""
     lora_rank: int | None = None
     """Train LoRA adapters of this rank, and pathmlm's heads, instead of the whole model. They are merged on export."""
     lora_alpha: float | None = None
@@ -118,7 +118,7 @@ class ObjectiveConfig:
     """What is masked: `uniform`, `bert`, or `prefix_suffix`, which teaches a model to continue plain text; or your own
     module.function."""
     min_rate: float = 0.0
-    """`uniform` masks at least this share of a target."""
+    """`uniform` masks at least this share of a target. Default: 0.25 in the path stage, else 0."""
     weighting: Literal["mean", "elbo"] = "mean"
     """`mean` over masked tokens, or `elbo`, a bound on the any-order negative log-likelihood per token."""
     planner_weight: float = 0.0
@@ -134,10 +134,13 @@ class ObjectiveConfig:
     run of the path stage on pairs."""
     crf: bool | None = None
     """Train a CRF head, with which decoding chooses neighbouring tokens together. Default: the same."""
+    heads: list[str] = field(default_factory=list)
+    """Your own heads to train, each as module.Class."""
 
     def problems(self) -> Iterator[str]:
         yield from at_least(0, self, "planner_weight", "length_weight", "length_smoothing", prefix="objective.")
-        yield from plugins.problems("objective.name", self.name, MASKINGS)
+        yield from plugins.problems("objective.name", self.name, MASKING_NAMES)
+        yield from (problem for name in self.heads for problem in plugins.problems("objective.heads", name, ()))
         if not 0 <= self.label_smoothing < 1:
             yield f"objective.label_smoothing must be at least 0 and below 1, not {self.label_smoothing}."
         if self.weighting == "elbo" and (self.name != "uniform" or self.min_rate):
@@ -151,9 +154,9 @@ class OptimizerConfig:
     """AdamW, and the schedule of its learning rate."""
 
     learning_rate: float = 1e-4
-    """The peak learning rate of the masked LM."""
-    head_learning_rate: float = 1e-3
-    """The peak learning rate of pathmlm's own heads."""
+    """The model's peak learning rate. Default: 2e-4 in the path stage, 1e-3 for a T5, 3e-4 for a GPT-2, else 1e-4."""
+    head_learning_rate: float = 2e-3
+    """The peak learning rate of pathmlm's own heads. Default: 1e-3 in the order stage, else 2e-3."""
     weight_decay: float = 0.01
     """Applied to matrices, not to biases or norms."""
     betas: tuple[float, float] = (0.9, 0.98)
@@ -251,8 +254,8 @@ class TrainConfig:
     """Fine-tune a masked language model, or optimise its paths."""
 
     stage: Literal["finetune", "path", "order", "autoregressive"] = "finetune"
-    """`path` trains for few steps, on a teacher's texts. `order` then teaches the frozen model which paths to prefer.
-    `autoregressive` fine-tunes a causal or encoder-decoder model, as a baseline or a teacher."""
+    """`finetune` trains a masked LM on the data's targets. `path` distils a teacher into it, for few steps. `order`
+    teaches it which paths to prefer. `autoregressive` fine-tunes a causal or encoder-decoder model, as a teacher."""
     run_dir: str = "runs/default"
     """The run's folder. The same command again resumes it."""
     seed: int = 0

@@ -16,11 +16,10 @@ from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forwar
 
 from pathmlm.model import architectures
 from pathmlm.model.network import Network
+from pathmlm.training.config.trainer import ZERO
 from pathmlm.training.distributed.sharding import Shards
 from pathmlm.training.distributed.zero import AUTOCAST, Zero, ZeroPrecision, ZeroShards
 
-ZERO = [f"deepspeed_stage_{stage}" for stage in ("1", "1_offload", "2", "2_offload", "3", "3_offload")]
-STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "fsdp", *ZERO)
 LAUNCHER = "PATHMLM_LAUNCHER"
 
 

@@ -24,7 +24,7 @@ def wait_for_all_ranks(trainer: Trainer) -> None:
 
 
 def set_timeout(minutes: float) -> None:
-    """Of all other groups. FSDP and DeepSpeed make their own, which would keep torch's default."""
+    """Set the timeout of all other groups. FSDP and DeepSpeed make their own, which would keep torch's default."""
     for group in list(distributed_c10d._world.pg_map):
         if group not in _patient:
             distributed_c10d._set_pg_timeout(timedelta(minutes=minutes), group)

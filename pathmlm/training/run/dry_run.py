@@ -7,10 +7,12 @@ from itertools import islice
 import torch
 
 from pathmlm.data.cache.tokenizing import quantile
-from pathmlm.data.collate import MicroBatch
+from pathmlm.data.collate import Batch
 from pathmlm.model.runtime.memory import training_bytes
-from pathmlm.training.distributed.strategies import ZERO, autocast
+from pathmlm.training.config.trainer import ZERO
+from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.module import StageModule
+from pathmlm.training.optimizer import adamw
 from pathmlm.training.run.run import Run
 from pathmlm.training.run.trainer import lacks_devices
 
@@ -18,24 +20,24 @@ EXAMPLES = 3
 
 
 def dry_run(run: Run) -> None:
-    trainer, stage, splits, module = run.trainer, run.stage, run.splits, run.module
+    trainer, stage, splits, module = run.trainer, run.stage, run.stage.splits, run.module
     if not trainer.is_global_zero:
         return
-    collator = replace(stage.collator(module.network, run.schedule.micro_size), ranks=run.schedule.devices)
-    steps, text = list(islice(stage.steps(splits, splits.train), 2)), module.network.layout.detokenize
-    for number, (example, masked, *_) in enumerate(collator.mask(steps[0])[:EXAMPLES], 1):
-        print(f"Example {number}\n  source  {text(masked.prefix.inputs if masked.prefix else example.source)!r}")
-        print(f"  target  {text(example.target)!r}")
-        if tuple(masked.inputs) != example.target:
-            print(f"  masked  {text(masked.inputs)!r}")
+    collator = replace(stage.collator(run.schedule.micro_size), ranks=run.schedule.devices)
+    steps, text = list(islice(stage.steps(splits.train), 2)), module.network.layout.detokenize
+    for number, row in enumerate(collator.mask(steps[0])[:EXAMPLES], 1):
+        source, masked = row.inputs[: len(row.source)], row.inputs[len(row.source) :]
+        print(f"Example {number}\n  source  {text(source)!r}\n  target  {text(row.target)!r}")
+        if masked != row.target:
+            print(f"  masked  {text(masked)!r}")
     print(f"\nTokens{' in the first window' if splits.streams else ''}: least, median, 90%, 99%, most")
     for part in ("source", "target"):
         counts = dict(splits.train.facts[part])
         print(f"  {part}", min(counts), *(quantile(counts, s) for s in (0.5, 0.9, 0.99)), max(counts), sep="  ")
-    print(*splits.train.facts["notes"] or ["No row is cut or left out."], *stage.notes(splits), sep="\n")
+    print(*splits.train.facts["notes"] or ["No row is cut or left out."], *stage.notes(), sep="\n")
     stands_in, device = lacks_devices(run.options), trainer.strategy.root_device
     print("", *run.plan(run.machine.precision if stands_in else None), _memory(run), sep="\n", flush=True)
-    for line in stage.forecast(splits, module.network.layout, device, trainer.precision, run.schedule.devices):
+    for line in stage.forecast(device, trainer.precision, run.schedule.devices):
         print(line, flush=True)
     if stands_in:
         print("This machine lacks the run's GPUs, so no step is timed.")
@@ -45,8 +47,8 @@ def dry_run(run: Run) -> None:
             print("Give --trainer.devices as a number, for the right count of devices.")
         return
     with run.on_device():
-        module.to_device(device)
-        optimizer = module.adamw(fused=device.type in ("cpu", "cuda"))
+        module.network.to(device).train()
+        optimizer = adamw(module.network, run.config.optimizer, fused=device.type in ("cpu", "cuda"))
         _, seconds = (_timed(module, optimizer, collator(step), trainer.precision) for step in steps)
     print(
         f"One step took {seconds:.2f} s on {device}, so the run needs about {seconds * run.schedule.steps / 60:.1f} "
@@ -56,18 +58,13 @@ def dry_run(run: Run) -> None:
 
 def _memory(run: Run) -> str:
     """Weights, gradients and moments are 4, 4 and 8 bytes a weight. The activations are a generous estimate."""
-    network, config, strategy, ranks = (
-        run.module.network,
-        run.stage.config,
-        run.options["strategy"],
-        run.schedule.devices,
-    )
+    network, config, strategy, ranks = run.module.network, run.config, run.options["strategy"], run.schedule.devices
     every, trained = (sum(w.numel() for w in network.parameters() if w.requires_grad or all_) for all_ in (True, False))
     zero = int(strategy.split("_")[2]) if strategy in ZERO else 3 * (strategy == "fsdp")
     offloads, splits_gradients = strategy.endswith("offload"), run.machine.reduce_every_micro_batch
     splits_gradients = zero > 1 and (splits_gradients or run.schedule.accumulation == 1)
-    whole_copies = (zero == 3 and run.module.decodes) + (vars(run.module).get("reference") is not None)
-    longest = training_bytes(network.backbone.config, run.splits.longest, config.model.activation_checkpointing)
+    whole_copies = (zero == 3 and run.module.decodes) + run.stage.keeps_reference
+    longest = training_bytes(network.backbone.config, run.stage.splits.longest, config.model.activation_checkpointing)
     parts = {
         "weights": 4 * every * (whole_copies + (1 if zero < 3 else 0 if offloads else 1 / ranks)),
         "gradients": 4 * trained / (ranks if splits_gradients else 1),
@@ -78,8 +75,8 @@ def _memory(run: Run) -> str:
     return f"Memory per device: about {sum(parts.values()) / 1e9:.2f} GB ({listed})."
 
 
-def _timed(module: StageModule, optimizer: torch.optim.Optimizer, batches: list[MicroBatch], precision: str) -> float:
-    """One rank's share of a step."""
+def _timed(module: StageModule, optimizer: torch.optim.Optimizer, batches: list[Batch], precision: str) -> float:
+    """The seconds that one rank's share of a step takes."""
     start, device = time.perf_counter(), module.network.device
     for batch in batches:
         with autocast(device, precision):

@@ -10,23 +10,22 @@ from lightning import Callback
 
 from pathmlm.data.readers.in_memory import Rows
 from pathmlm.errors import InputError
-from pathmlm.training.config.parsing import Config, parse_config
+from pathmlm.training.config.parsing import Config, peek, python_arguments
 from pathmlm.training.distributed.timeouts import wait_for_all_ranks
-from pathmlm.training.run.notices import silence_libraries
-from pathmlm.training.run.prepare import prepare
-from pathmlm.training.run.trainer import listed
+from pathmlm.training.run.run import Run
+from pathmlm.training.run.trainer import silence_libraries
 
 
 def train_in_python(
     given: Config, train: Rows | None, validation: Rows | None, callbacks: Iterable[Callback]
 ) -> tuple[Path, torch.device]:
-    """The model folder, once it is whole, and this rank's device."""
+    """Train. Returns the model folder, once it is whole, and this rank's device."""
     silence_libraries()
     with _showing_notes():
-        config, options, recipe = parse_config(given, train, validation)
-        if config.dry_run:
+        arguments = python_arguments(given, train, validation)
+        if peek(arguments).dry_run:
             raise InputError("a dry run gives no model. Leave out dry_run, or use `pathmlm train --dry_run`.")
-        run = prepare(config, options | {"callbacks": [*listed(options.get("callbacks")), *callbacks]}, recipe)
+        run = Run(arguments, callbacks)
         run.train()
     if torch.distributed.is_initialized():
         wait_for_all_ranks(run.trainer)
@@ -35,7 +34,7 @@ def train_in_python(
 
 @contextmanager
 def _showing_notes() -> Iterator[None]:
-    """As the command does, unless the program has set up logging itself."""
+    """Show notes as the command does, unless the program has set up logging itself."""
     log, handler = logging.getLogger("pathmlm"), logging.StreamHandler()
     level = log.level
     if not log.hasHandlers():

@@ -1,12 +1,10 @@
 """The settings whose defaults depend on the machine. A run keeps those that it began with."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 
 import torch
-import yaml
 
 from pathmlm.model.io.checkpoint import Checkpoint
 from pathmlm.model.network import Network
@@ -17,7 +15,7 @@ CPU_MICRO_BATCH = 32
 
 @dataclass(frozen=True)
 class MachineSettings:
-    """Those that change a run's rounding or its dropout masks. A checkpoint holds them."""
+    """The settings that change a run's rounding or its dropout masks. A checkpoint holds them."""
 
     precision: str
     tf32: bool
@@ -30,19 +28,12 @@ def machine_settings(options: Mapping[str, object], on_cpu: bool, start: Checkpo
     """What the `trainer.*` options give, or else what the run has used so far, or else what suits the machine."""
     precision = str(options["precision"] or ("32-true" if on_cpu else "auto"))
     settings = MachineSettings(precision, tf32=not on_cpu and precision != "32-true", reduce_every_micro_batch=False)
-    if start and not is_from_first_release(start):
+    if start and "machine" in start["pathmlm"]:
         settings = MachineSettings(**start["pathmlm"]["machine"])
-    elif start:  # which had these on every machine
-        first = yaml.safe_load(start["pathmlm"]["recipe"])["trainer"]["precision"]
-        settings = MachineSettings(first, False, True, CPU_MICRO_BATCH)
     given = {field.name: value for field in fields(settings) if (value := options.get(field.name)) is not None}
     if given.get("precision") == "32-true":
         given.setdefault("tf32", False)
     return replace(settings, **given)  # type: ignore[arg-type]
-
-
-def is_from_first_release(checkpoint: Checkpoint) -> bool:
-    return "machine" not in checkpoint["pathmlm"]
 
 
 def micro_batch_limit(network: Network, device: torch.device, longest: int, recomputes: bool) -> int:
@@ -51,17 +42,6 @@ def micro_batch_limit(network: Network, device: torch.device, longest: int, reco
         return CPU_MICRO_BATCH
     room = total_memory(device) - 16 * sum(weight.numel() for weight in network.parameters())
     return max(1, room // 2 // training_bytes(network.backbone.config, longest, recomputes))
-
-
-def data_workers(device: torch.device, ranks_on_node: int) -> int:
-    """On a CPU the cores are better spent on the model."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(4, cores // ranks_on_node - 1)) if device.type == "cuda" else 0
-
-
-def log_interval(on_cpu: bool) -> int:
-    """Logging makes the host wait for the device."""
-    return 1 if on_cpu else 10
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""From settings to a `Run`. Every mistake in them is found here, the cheap checks first."""
+"""From arguments to all that a run needs. Every mistake in them is found here, the cheap checks first."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -11,96 +12,105 @@ from lightning.pytorch.callbacks import EarlyStopping
 from pathmlm.errors import InputError, refuse
 from pathmlm.model.io.checkpoint import network_of
 from pathmlm.training.callbacks.evaluation import Evaluation, load_tasks
-from pathmlm.training.callbacks.samples import DEFAULT_SAMPLES, Samples
 from pathmlm.training.checkpoints.branching import DATA_HASH, Branch, find_start
 from pathmlm.training.checkpoints.folder import RunFolder
-from pathmlm.training.config.train import TrainConfig, flatten
+from pathmlm.training.config.parsing import parse, peek
+from pathmlm.training.config.train import flatten
+from pathmlm.training.config.trainer import trainer_problems
 from pathmlm.training.distributed.strategies import follow_launcher, splits_weights
-from pathmlm.training.opening import open_stage
+from pathmlm.training.module import StageModule
 from pathmlm.training.optimizer import plan_learning_rate
-from pathmlm.training.run.machine import is_from_first_release, machine_settings, micro_batch_limit
-from pathmlm.training.run.run import Run
-from pathmlm.training.run.schedule import check_batch_size, plan_schedule
+from pathmlm.training.run.machine import machine_settings, micro_batch_limit
+from pathmlm.training.run.schedule import Schedule, check_batch_size, plan_schedule
 from pathmlm.training.run.trainer import (
-    Options,
     build_trainer,
     lacks_devices,
+    listed,
     planned_devices,
     stand_in_trainer,
-    trainer_problems,
     uses_cpu,
 )
 from pathmlm.training.stages.base import Stage
-from pathmlm.training.stages.registry import STAGES
+from pathmlm.training.stages.registry import STAGES, open_stage
 
 log = logging.getLogger(__name__)
 
+DEFAULT_SAMPLES = 3
 
-def prepare(config: TrainConfig, options: Options, recipe: str) -> Run:
-    """`options` are the `trainer.*` settings, and `recipe` is all settings as YAML."""
-    refuse([*config.problems(), *STAGES[config.stage](config).problems(), *trainer_problems(options, config.data)])
-    folder = RunFolder(Path(config.run_dir))
-    progress, start = folder.progress(), find_start(folder, config.resume)
-    checkpoint = start.checkpoint if start else None
 
-    machine, stands_in = (
-        machine_settings(options, uses_cpu(options), checkpoint),
-        config.dry_run and lacks_devices(options),
-    )
-    trainer = (stand_in_trainer if stands_in else build_trainer)(options, machine, folder)
-    devices = planned_devices(options) if stands_in else trainer.world_size
-    follow_launcher(trainer)
-    if not trainer.is_global_zero:
-        logging.getLogger("pathmlm").setLevel(logging.ERROR)
-    elif folder.checkpoints.exists() and not config.dry_run:
-        with folder.claimed():  # only to find out now, and not after tokenising
-            pass
-    check_batch_size(config.data, devices)
+class PreparedRun:
+    """Making one writes nothing into the run's folder. `arguments` are those of `checked_arguments`."""
 
-    opened = open_stage(config)
-    stage, corpora, kind, hashes = opened
-    _check_monitored(stage, trainer.callbacks)  # type: ignore[attr-defined]
-    settings = flatten(asdict(config)) | hashes
-    settings |= {"trainer.gradient_clip_val": options["gradient_clip_val"], DATA_HASH: corpora.fingerprint}
-    branch = start.branch(settings) if start else Branch()
-    if checkpoint and is_from_first_release(checkpoint) and next(corpora.train[0].rows()).references:
-        log.warning("The first release trained this run on `references`. From here on it trains on `target`.")
-    tasks = load_tasks(config.evaluation)
+    def __init__(self, arguments: list[str], callbacks: Iterable[Callback] = ()) -> None:
+        given = peek(arguments)
+        self.folder = RunFolder(Path(given.run_dir))
+        self.progress, self.start = self.folder.progress(), find_start(self.folder, given.resume)
+        checkpoint = self.start.checkpoint if self.start else None
+        config, options, self.recipe, self.defaults = parse(arguments, checkpoint and checkpoint["pathmlm"])
+        self.config, self.options = config, options | {"callbacks": [*listed(options.get("callbacks")), *callbacks]}
+        refuse([*config.problems(), *STAGES[config.stage](config).problems(), *trainer_problems(options, config.data)])
+        self.machine = machine_settings(options, uses_cpu(options), checkpoint)
+        devices = self._build_trainer()
 
-    load = partial(network_of, checkpoint, merge=False) if checkpoint else stage.first_network
-    network, splits = opened.network_and_splits(load, resumed=start is not None)
-    callbacks: list[Callback] = [Evaluation(stage, tasks, splits.validation, kind)]
-    samples, show_progress = config.evaluation.samples, options.get("enable_progress_bar") is not False
-    samples = DEFAULT_SAMPLES * (not splits_weights(trainer)) if samples is None else samples
-    if samples and splits.validation and stage.writes:
-        callbacks.append(Samples(splits.validation, network.layout, samples, stage.validation_steps, show_progress))
+        self.stage, hashes = open_stage(config)
+        _check_monitored(self.stage, self.options["callbacks"])
+        self.settings = flatten(asdict(config)) | hashes | {DATA_HASH: self.stage.corpora.fingerprint}
+        """What a resumed run is compared by."""
+        self.settings["trainer.gradient_clip_val"] = options["gradient_clip_val"]
+        self.branch = self.start.branch(self.settings) if self.start else Branch()
+        if (
+            checkpoint
+            and "machine" not in checkpoint["pathmlm"]
+            and next(self.stage.corpora.train[0].rows()).references
+        ):
+            log.warning("The first release trained this run on `references`. From here on it trains on `target`.")
+        tasks = load_tasks(config.evaluation)
 
-    limit = machine.micro_batch_limit or micro_batch_limit(
-        network, trainer.strategy.root_device, splits.longest, config.model.activation_checkpointing
-    )
-    schedule = plan_schedule(options, config.data, devices, limit, stage.epoch_size(splits))
-    if start and (step := start.checkpoint["global_step"]) + bool(not start.is_own and branch.changes) > schedule.steps:
-        raise InputError(
-            f"the checkpoint is at step {step}, and this run ends at {schedule.steps}. Raise trainer.max_steps."
+        load = partial(network_of, checkpoint, merge=False) if checkpoint else self.stage.first_network
+        self.stage.set_up(load, resumed=checkpoint is not None)
+        samples, self.shows_progress = config.evaluation.samples, options.get("enable_progress_bar") is not False
+        samples = DEFAULT_SAMPLES * (not splits_weights(self.trainer)) if samples is None else samples
+        self.evaluation = Evaluation(self.stage, tasks, samples, self.shows_progress)
+        self.schedule = self._plan_schedule(devices)
+        self.module = StageModule(self.stage.network, config)
+        self.module.stage = self.stage
+        self.module.learning_rate = plan_learning_rate(config.optimizer, self.schedule.steps, checkpoint)
+
+    @property
+    def first_step(self) -> int:
+        return self.start.checkpoint["global_step"] if self.start else 0
+
+    def _build_trainer(self) -> int:
+        """Make the trainer, and return the run's number of devices."""
+        stands_in = self.config.dry_run and lacks_devices(self.options)
+        self.trainer = (stand_in_trainer if stands_in else build_trainer)(self.options, self.machine, self.folder)
+        devices = planned_devices(self.options) if stands_in else self.trainer.world_size
+        follow_launcher(self.trainer)
+        if not self.trainer.is_global_zero:
+            logging.getLogger("pathmlm").setLevel(logging.ERROR)
+        elif self.folder.checkpoints.exists() and not self.config.dry_run:
+            with self.folder.claimed():  # only to find out now, and not after tokenising
+                pass
+        check_batch_size(self.config.data, devices)
+        return devices
+
+    def _plan_schedule(self, devices: int) -> Schedule:
+        stage, device, recomputes = (
+            self.stage,
+            self.trainer.strategy.root_device,
+            self.config.model.activation_checkpointing,
         )
-    module = stage.module(network)
-    module.learning_rate = plan_learning_rate(config.optimizer, schedule.steps, checkpoint)
-    return Run(
-        stage=stage,
-        options=options,
-        recipe=recipe,
-        settings=settings,
-        folder=folder,
-        progress=progress,
-        start=start,
-        branch=branch,
-        machine=replace(machine, micro_batch_limit=limit),
-        trainer=trainer,
-        schedule=schedule,
-        splits=splits,
-        module=module,
-        evaluations=callbacks,
-    )
+        limit = self.machine.micro_batch_limit or micro_batch_limit(
+            stage.network, device, stage.splits.longest, recomputes
+        )
+        self.machine = replace(self.machine, micro_batch_limit=limit)
+        schedule = plan_schedule(self.options, self.config.data, devices, limit, stage.epoch_size)
+        if self.first_step + bool(self.start and not self.start.is_own and self.branch.changes) > schedule.steps:
+            raise InputError(
+                f"the checkpoint is at step {self.first_step}, and this run ends at {schedule.steps}. "
+                "Raise trainer.max_steps."
+            )
+        return schedule
 
 
 def _check_monitored(stage: Stage, callbacks: list[Callback]) -> None:

@@ -7,9 +7,7 @@ from lightning import Trainer
 
 from pathmlm.errors import InputError
 from pathmlm.training.config.train import DataConfig
-from pathmlm.training.run.trainer import Options
-
-DEFAULT_EPOCHS = 3
+from pathmlm.training.config.trainer import DEFAULT_EPOCHS, Options
 
 
 @dataclass(frozen=True)

@@ -1,71 +1,30 @@
 """Lightning's Trainer from the `trainer.*` settings."""
 
-from collections.abc import Iterator
+import logging
+import warnings
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any
 
 import torch
 from lightning import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from pathmlm.errors import InputError, at_least, first_line, unknown
+from pathmlm.errors import InputError, first_line
 from pathmlm.training.callbacks.loggers import MetricsFile, ResumedTensorBoard
 from pathmlm.training.checkpoints.folder import RunFolder
-from pathmlm.training.config.train import DataConfig
-from pathmlm.training.distributed.strategies import STRATEGIES, strategy_options
-from pathmlm.training.run.machine import MachineSettings, log_interval
+from pathmlm.training.config.trainer import Options
+from pathmlm.training.distributed.strategies import strategy_options
+from pathmlm.training.run.machine import MachineSettings
 
-Options = dict[str, Any]
-"""The arguments of Lightning's Trainer, and a few of our own."""
-
-OURS = (
-    "max_steps",
-    "max_epochs",
-    "val_check_interval",
-    "enable_progress_bar",
-    "tf32",
-    "reduce_every_micro_batch",
-    "timeout_minutes",
+IDLE_WARNINGS = (
+    "The `srun` command is available",  # as on any login node
+    ".*LeafSpec.*is deprecated",  # between Lightning and torch
+    "`torch.distributed.* is deprecated",  # between DeepSpeed and torch
+    "Since DeepSpeed handles gradient clipping",  # and we let it
+    "FSDP2-wrapped module .* returned a view tensor",  # which nothing changes in place
 )
-"""Options that pathmlm acts on itself."""
-PRECISIONS = ("32-true", "bf16-mixed", "16-mixed", "auto")
-
-TAKEN = {
-    "accumulate_grad_batches": "set data.global_batch_size and data.micro_batch_size",
-    "barebones": "set trainer.logger to false",
-    "check_val_every_n_epoch": "set trainer.val_check_interval to 1.0 for once an epoch",
-    "default_root_dir": "set run_dir",
-    "enable_checkpointing": "set checkpoint.every_steps",
-    "fast_dev_run": "set trainer.max_steps",
-    "gradient_clip_algorithm": "gradients are clipped by their norm",
-    "limit_train_batches": "set trainer.max_steps",
-    "max_time": "send SIGTERM, which saves; a run that ran out of time would count as finished",
-    "min_epochs": "set trainer.max_epochs",
-    "min_steps": "set trainer.max_steps",
-    "overfit_batches": "train on a smaller file",
-    "reload_dataloaders_every_n_epochs": "every epoch is shuffled and masked anew",
-    "use_distributed_sampler": "the data is always shared out among the ranks",
-}
-"""Trainer arguments that pathmlm sets itself, with what to do instead."""
-
-
-def trainer_problems(options: Options, data: DataConfig) -> Iterator[str]:
-    numbers = {name: value for name, value in options.items() if isinstance(value, int | float) and value != -1}
-    names = [name for name in ("max_steps", "max_epochs", "log_every_n_steps") if name in numbers]
-    yield from at_least(1, SimpleNamespace(**numbers), *names, prefix="trainer.")
-    if not numbers.get("val_check_interval", 0) > 0:
-        yield "trainer.val_check_interval must be a number of steps, or a share of an epoch such as 0.5."
-    if not 0 < options["timeout_minutes"] < 1e6:
-        yield "trainer.timeout_minutes must be above 0, and below a million."
-    if str(options["precision"] or "auto") not in PRECISIONS:
-        yield f"{unknown('trainer.precision', str(options['precision']), PRECISIONS)} The weights always stay in fp32."
-    if options["strategy"] not in STRATEGIES:
-        yield unknown("trainer.strategy", str(options["strategy"]), STRATEGIES)
-    by_epoch = "max_steps" not in numbers or "max_epochs" in numbers or isinstance(options["val_check_interval"], float)
-    if data.streaming and by_epoch:
-        yield "a stream's epochs have no known size. Give trainer.max_steps, and trainer.val_check_interval in steps."
+OURS = ("max_steps", "max_epochs", "val_check_interval", "enable_progress_bar", "timeout_minutes")
+"""Options that pathmlm acts on itself, as it does on those of `MachineSettings`."""
 
 
 def uses_cpu(options: Options) -> bool:
@@ -84,11 +43,11 @@ def build_trainer(options: Options, machine: MachineSettings, folder: RunFolder)
         "logger": [MetricsFile(folder.metrics), *listed(loggers)],
         "callbacks": listed(options.get("callbacks")),
         "enable_model_summary": bool(options.get("enable_model_summary")),
-        "log_every_n_steps": options.get("log_every_n_steps") or log_interval(on_cpu),
+        "log_every_n_steps": options.get("log_every_n_steps") or (1 if on_cpu else 10),  # logging waits for a GPU
     }
     try:
         return Trainer(
-            **{name: value for name, value in options.items() if name not in OURS} | chosen,
+            **{name: value for name, value in options.items() if name not in (*OURS, *vars(machine))} | chosen,
             max_epochs=-1,
             check_val_every_n_epoch=None,
             default_root_dir=folder.path,
@@ -132,3 +91,11 @@ def fastest_precision(on_cpu: bool) -> str:
 
 def listed(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def silence_libraries() -> None:
+    """Hide the notices of other libraries that say nothing to a user of pathmlm."""
+    for library in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+    for message in IDLE_WARNINGS:
+        warnings.filterwarnings("ignore", message=message)

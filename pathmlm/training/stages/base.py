@@ -1,50 +1,60 @@
-"""A stage of training. This one is fine-tuning; others add to it."""
+"""A stage of training. This one is fine-tuning; the others override parts of it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from lightning import Trainer
 
 from pathmlm.data.cache.store import Store
-from pathmlm.data.collate import Collator, Masking
-from pathmlm.data.sampling.sampler import Position, Step, from_parts, from_store, from_streams, steps_of
-from pathmlm.errors import refuse, unknown
+from pathmlm.data.collate import Batch, Collator
+from pathmlm.data.sampling.sampler import Position, from_store, from_streams
+from pathmlm.errors import InputError, refuse, unknown
 from pathmlm.evaluation.metrics import GENERATION_METRICS, own_metrics
+from pathmlm.model.heads.base import Loss
+from pathmlm.model.heads.registry import HEADS, head_class
 from pathmlm.model.network import Network
+from pathmlm.objectives.masked_lm import masked_lm_losses, pack_masked
 from pathmlm.objectives.masking import masking_for
-from pathmlm.text.layout import Kind, Layout
-from pathmlm.training.config.train import CheckpointConfig, TrainConfig, flatten
-from pathmlm.training.module import StageModule
-from pathmlm.training.splits import Corpora, Splits, tokenize
-from pathmlm.training.starting_model import masked_lm, set_heads
+from pathmlm.randomness import seed_at
+from pathmlm.sequences import batched
+from pathmlm.training.config.train import CheckpointConfig, TrainConfig
+from pathmlm.training.stages.splits import Corpora, Splits, tokenize
+from pathmlm.training.stages.starting_model import layout_kind, masked_lm, set_heads, set_up_network
 
 OPTIONAL_HEADS = ("length_regression", "crf")
 """Each has a setting of its name under `objective`."""
 
 
 class Stage:
-    """It brings its settings, its data and its module, so that nothing else asks which stage a run is in."""
+    """It brings its settings, its data and its losses, so that nothing else asks which stage a run is in.
 
-    steps_setting = ""
-    """The setting with the number of decoding steps that the stage trains for, if it has one."""
-    default_sources = 0
-    """How many validation sources are decoded, unless evaluation.sources says."""
-    needs_references = False
-    writes = True
-    """Whether the model learns to write, so that validation can show its texts."""
+    `open` looks at the files, `set_up` completes the network and tokenises, and then it can train.
+    """
+
+    corpora: Corpora
+    network: Network
+    splits: Splits
+
+    loss_names: tuple[str, ...] = ("masked_loss", "accuracy")
+    """What its validation reports beside the heads' losses. The first decides the best checkpoint by default."""
+    other_metrics: tuple[str, ...] = ("prefix_loss", "smoothing_loss")
+    """What some of its runs log."""
     usual_heads: tuple[str, ...] = ()
     """Those of `OPTIONAL_HEADS` that a new run on pairs gets, unless the settings say."""
-    own_settings = ""
-    """The group of settings that applies in this stage alone."""
-    losses: tuple[str, ...] = ("masked_loss", "length_loss", "crf_loss", "accuracy")
-    """What its validation reports. The first decides the best checkpoint, unless checkpoint.best says."""
-
-    other_metrics: tuple[str, ...] = ("prefix_loss",)
-    """What some of its runs log."""
+    default_sources = 0
+    """How many validation sources are decoded, unless evaluation.sources says."""
+    writes = True
+    """Whether the model learns to write, so that validation can show its texts."""
 
     def __init__(self, config: TrainConfig) -> None:
         self.config = config
+        self.needs_references = self.keeps_reference = False
+        """Whether its losses judge texts, and whether they run a frozen copy of the starting model."""
+        self.picks_sources = False
+        """Whether it trains on the sources alone, with targets of its own making."""
+        self.source_limit: int | None = None
+        """How many of them, if not all."""
 
     def problems(self) -> Iterator[str]:
         """What is wrong with the settings for this stage."""
@@ -53,41 +63,24 @@ class Stage:
             yield "evaluation.metrics judge decoded texts. Set evaluation.sources."
         if config.data.weights and self.picks_sources:
             yield "data.weights mixes the data's own targets, and this stage trains on outputs. Leave it out."
-        if config.evaluation.scorer == "learned" and "order" not in self.heads("pair"):
-            yield "evaluation.scorer `learned` needs `stage: path` with an order head. Choose another scorer."
         for name in ("path", "order"):
-            if name != self.own_settings and getattr(config, name) != getattr(TrainConfig(), name):
+            if name != config.stage and getattr(config, name) != getattr(TrainConfig(), name):
                 yield f"the {name}.* settings apply only with `stage: {name}`. Set it, or leave them out."
-        yield from self.own_problems()
-
-    def own_problems(self) -> Iterator[str]:
-        yield from ()
-
-    @property
-    def picks_sources(self) -> bool:
-        """Whether it trains on some of the sources, with targets of its own making."""
-        return False
 
     @property
     def best_metric(self) -> str:
         name = self.config.checkpoint.best.removeprefix("validation/")
-        return self.losses[0] if name == CheckpointConfig.best else name
+        return self.loss_names[0] if name == CheckpointConfig.best else name
 
     def check_logged(self, setting: str, name: str) -> None:
         """Refuse a metric that pathmlm will not log, by its name under `validation/` or its whole one."""
-        evaluation = self.config.evaluation
+        evaluation, heads = self.config.evaluation, map(head_class, [*HEADS, *self.config.objective.heads])
         decoded = [*GENERATION_METRICS, *own_metrics(evaluation.metrics, "evaluation.metrics")]
-        known = [*self.losses, *(decoded if self.validation_sources else []), "train/loss"]
-        others = [
-            *self.other_metrics,
-            *(f"train/{own}" for own in ("gradient_norm", *self.losses, *self.other_metrics)),
-        ]
+        others = [*self.other_metrics, *(loss for head in heads for loss in head.loss_names)]
+        others += [f"train/{own}" for own in ("gradient_norm", *self.loss_names, *others)]
+        known = [*self.loss_names, *(decoded if self.validation_sources else []), "train/loss"]
         if name not in known + others and not ("/" in name and evaluation.tasks):
-            refuse([unknown(setting, name, known) + " evaluation.* adds more."])
-
-    def unit(self, layout: Layout) -> str:
-        """What a batch counts."""
-        return "packed sequences" if self.config.data.pack and layout.kind != "pair" else "examples"
+            raise InputError(f"{unknown(setting, name, known)} evaluation.* adds more.")
 
     @property
     def validation_sources(self) -> int:
@@ -96,67 +89,91 @@ class Stage:
 
     @property
     def validation_steps(self) -> int | None:
-        steps = self.config.evaluation.steps or flatten(asdict(self.config)).get(self.steps_setting)
-        assert isinstance(steps, int | None)
-        return steps
+        own = {"path": self.config.path.steps, "order": self.config.order.steps}
+        return self.config.evaluation.steps or own.get(self.config.stage)
 
-    def heads(self, kind: Kind) -> list[str]:
-        """The heads that it trains."""
-        return ["length"] if kind == "pair" else []
-
-    def check_start(self, corpora: Corpora, kind: Kind) -> dict[str, str]:
-        """Refuse data or a model that it cannot start from. Returns what else must not change when a run resumes."""
+    def open(self, corpora: Corpora) -> dict[str, str]:
+        """Refuse data or a model that it cannot start from. Returns the hashes of the other models that it reads."""
+        self.corpora, self.kind = corpora, layout_kind(corpora.kind, self.config)
         return {}
 
     def first_network(self) -> Network:
         """What a new run starts from."""
         return masked_lm(self.config.model)
 
-    def fit_to_data(self, network: Network, examples: Store, resumed: bool) -> None:
-        """Complete the network, once the training examples are known. A resumed run keeps the heads it began with."""
-        kind, usual = network.layout.kind, list(network.heads) if resumed else self.usual_heads
-        asked = {name: getattr(self.config.objective, name) for name in OPTIONAL_HEADS}
-        if kind != "pair":
-            refuse(f"objective.{name} needs rows with a source. Leave it out." for name in asked if asked[name])
-        optional = [name for name, wanted in asked.items() if (name in usual if wanted is None else wanted)]
-        set_heads(network, self.heads(kind) + optional * (kind == "pair"), examples, self.config)
+    def set_up(self, load: Callable[[], Network], resumed: bool) -> None:
+        """Load the network, tokenise the data, and give the network its layout and its heads."""
+        torch.manual_seed(seed_at("heads", self.config.seed))
+        self.network = load()
+        set_up_network(self.network, self.config.model, self.kind, self.corpora.conversational, resumed)
+        self.splits = tokenize(self.corpora, self.config, self.network.layout, self.source_limit, self.needs_references)
+        self.fit_to_data(resumed)
 
-    def splits(self, corpora: Corpora, layout: Layout) -> Splits:
-        return tokenize(corpora, self.config, layout)
+    def fit_to_data(self, resumed: bool) -> None:
+        """Complete the network, once the training examples are known."""
+        set_heads(self.network, self.heads(resumed), self.splits.train, self.config)
 
-    def epoch_size(self, splits: Splits) -> int | None:
+    def heads(self, resumed: bool) -> list[str]:
+        """The names of the network's heads. A resumed run keeps the optional ones that it began with."""
+        objective, usual = self.config.objective, list(self.network.heads) if resumed else self.usual_heads
+        if self.kind != "pair":
+            asked = [name for name in (*OPTIONAL_HEADS, "heads") if getattr(objective, name)]
+            refuse(f"objective.{name} needs rows with a source. Leave it out." for name in asked)
+            return []
+        wanted = {name: getattr(objective, name) for name in OPTIONAL_HEADS}
+        optional = [name for name in wanted if (name in usual if wanted[name] is None else wanted[name])]
+        return ["length", *optional, *(name.replace(".", ":") for name in objective.heads)]
+
+    @property
+    def unit(self) -> str:
+        """What a batch counts."""
+        return "packed sequences" if self.config.data.pack and self.kind != "pair" else "examples"
+
+    @property
+    def epoch_size(self) -> int | None:
         """The items in an epoch; None for a stream."""
-        return None if splits.streams else len(splits.train)
+        return None if self.splits.streams else len(self.splits.train)
 
-    def notes(self, splits: Splits) -> list[str]:
+    @property
+    def source_count(self) -> int:
+        """How many sources a stage that `picks_sources` trains on."""
+        found = self.splits.train.source_count()
+        return min(found, self.source_limit or found)
+
+    def notes(self) -> list[str]:
         """What a user should know about the training targets."""
         return []
 
-    def forecast(self, splits: Splits, layout: Layout, device: torch.device, precision: str, devices: int) -> list[str]:
+    def forecast(self, device: torch.device, precision: str, devices: int) -> list[str]:
         """For a dry run: what comes before the first step, and how long it takes."""
         return []
 
-    def targets(self, splits: Splits, layout: Layout, trainer: Trainer) -> Store:
+    def targets(self, trainer: Trainer) -> Store:
         """The examples to train on. All ranks call this, and may share out its work."""
-        return splits.train
+        return self.splits.train
 
-    def steps(self, splits: Splits, targets: Store, used: int = 0, at: Sequence[Position] = ()) -> Iterator[Step]:
+    def steps(self, targets: Store, used: int = 0, at: Sequence[Position] = ()) -> Iterator[Sequence[Item]]:
         """The optimiser steps that follow the first `used` items, after which streams stand `at` these positions."""
-        data, seed = self.config.data, self.config.seed
-        if splits.streams:
-            items = from_streams(splits.streams, data.weights or [1], data.targets_per_source, used, at)
-        elif data.weights and len(data.weights) > 1:
-            items = from_parts(targets, data.weights, seed, data.targets_per_source, used)
+        data, references = self.config.data, self.splits.train.references
+        if self.splits.streams:
+            items = from_streams(self.splits.streams, data.weights or [1], data.targets_per_source, used, at)
         else:
-            items = from_store(targets, splits.train.references, seed, data.targets_per_source, used)
-        return steps_of(items, data.global_batch_size, self.needs_references)
+            items = from_store(targets, data.weights or [1], self.config.seed, data.targets_per_source, used)
+            if self.needs_references and self.kind == "pair":
+                items = (item._replace(references=references(item.examples[0].source)) for item in items)
+        return batched(items, data.global_batch_size)
 
-    def collator(self, network: Network, micro_size: int) -> Collator:
-        return Collator(network.layout, self.masking, self.config.seed, micro_size)
+    def validation_items(self, store: Store) -> Iterator[Item]:
+        """Their addresses hold no seed, so their masks are the same in every run."""
+        return (Item([example], ("validation", index)) for index, example in enumerate(store.examples()))
 
-    @property
-    def masking(self) -> Masking:
-        return masking_for(self.config.objective.name, self.config.objective.min_rate)
+    def collator(self, micro_size: int) -> Collator:
+        """How its examples are masked and packed."""
+        objective, layout = self.config.objective, self.network.layout
+        return Collator(
+            layout, masking_for(objective.name, objective.min_rate), partial(pack_masked, layout), micro_size
+        )
 
-    def module(self, network: Network) -> StageModule:
-        return StageModule(network, self.config)
+    def losses(self, batch: Batch) -> dict[str, Loss]:
+        """Every rank must make the same passes with gradients here, and name the same losses."""
+        return masked_lm_losses(self.network, batch.tensors, self.config.objective)

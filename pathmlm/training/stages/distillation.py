@@ -1,4 +1,4 @@
-"""Path distillation: a teacher's outputs, kept in a cache, become the targets."""
+"""Sequence-level distillation (Kim and Rush 2016): a teacher's outputs, kept in a cache, become the targets."""
 
 import json
 import logging
@@ -15,12 +15,11 @@ from pathmlm.data.cache.store import Example, Store
 from pathmlm.decoding.methods.autoregressive import Autoregressive
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
-from pathmlm.model.packed.batch import Ids
-from pathmlm.model.runtime.memory import batch_limit, naming_the_cure
+from pathmlm.model.runtime.memory import batch_limit, out_of_memory_advice
 from pathmlm.plugins import Reward
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched, batched_within
-from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 from pathmlm.training.config.path import TeacherConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.distributed.timeouts import wait_for_all_ranks
@@ -40,14 +39,13 @@ class CacheFile(NamedTuple):
     sources: tuple[Ids, ...]
 
 
-def distil(
-    teacher: Teacher, trainer: Trainer, data: Store, layout: Layout, config: TeacherConfig, reward: Reward
-) -> Store:
+def distil(teacher: Teacher, trainer: Trainer, config: TeacherConfig, reward: Reward) -> Store:
     """One example for each of `config.sources` sources.
 
     The sources and their files do not depend on the run's seed, so runs share the cache, and a broken one goes on where
     it stopped. The ranks share out the files.
     """
+    data, layout = teacher.data, teacher.student
     folder = Path(config.cache_dir) / f"v{FORMAT_VERSION}-{teacher.fingerprint}"
 
     def files() -> Iterator[CacheFile]:
@@ -55,10 +53,8 @@ def distil(
         return (CacheFile(folder / f"{seed_at(*teacher.address(chunk)):016x}.json", chunk) for chunk in chunks)
 
     count = min(data.source_count(), config.sources or math.inf)
-    own, total = (
-        islice(files(), trainer.global_rank, None, trainer.world_size),
-        count / SOURCES_PER_FILE / trainer.world_size,
-    )
+    own = islice(files(), trainer.global_rank, None, trainer.world_size)
+    total = count / SOURCES_PER_FILE / trainer.world_size
     _decode(teacher, tqdm(own, "Teacher", math.ceil(total), disable=None if trainer.is_global_zero else True, delay=1))
     wait_for_all_ranks(trainer)
 
@@ -68,7 +64,7 @@ def distil(
             candidates = [tuple(target) for target in found if 1 < len(target) <= layout.max_length - len(source)]
             if config.choice == "reward" and len(candidates) > 1:
                 references, asked = data.references(source), layout.source_text(source)
-                candidates.sort(key=lambda tokens: -reward(layout.decode(tokens), references, asked))
+                candidates.sort(key=lambda tokens: -reward(layout.codec.decode(tokens, source), references, asked))
             if candidates:
                 outputs.add(Example(source, candidates[0]))
     if lost := count - len(outputs):
@@ -80,14 +76,17 @@ def distil(
 
 
 def _decode(teacher: Teacher, files: Iterable[CacheFile]) -> None:
-    """Write those that are missing. As many as fill the device are decoded together, in the same groups every time."""
+    """Write the missing files. As many as fill the device are decoded together, in the same groups every time."""
     method, device = teacher.method, teacher.method.network.device
 
     def group_size(file: CacheFile) -> int:
         cost = method.cost(max(map(len, file.sources)), method.room, device).times(len(file.sources))
         return max(batch_limit(cost, device), FILES_SORTED_TOGETHER * isinstance(method, Autoregressive))
 
-    with naming_the_cure("Lower the paths, lengths or beams of path.teacher."), autocast(device, teacher.precision):
+    with (
+        out_of_memory_advice("Lower the paths, lengths or beams of path.teacher."),
+        autocast(device, teacher.precision),
+    ):
         for group in batched_within((file, group_size(file)) for file in files):
             if not all(file.path.exists() for file in group):
                 candidates = teacher.candidates([source for file in group for source in file.sources])

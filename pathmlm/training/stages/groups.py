@@ -1,6 +1,6 @@
-"""Groups of roll-outs that share their steps up to one choice of what to keep, make it in several ways, and finish.
+"""Groups of rollouts that share their steps up to one choice of what to keep, make it in several ways, and finish.
 
-Two whole roll-outs under noise differ in many choices, so their rewards say little about any. Here a difference in
+Two whole rollouts under noise differ in many choices, so their rewards say little about any. Here a difference in
 reward has one cause. The model is frozen, so each source is rolled out once and kept in a cache.
 """
 
@@ -18,12 +18,12 @@ from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.search.engine import Engine
 from pathmlm.decoding.search.state import Start
-from pathmlm.decoding.search.trace import Candidate
+from pathmlm.decoding.search.trace import DecodingPath
 from pathmlm.files import atomic
 from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids
 from pathmlm.model.runtime.transfer import download
 from pathmlm.randomness import rng_at, seed_at
+from pathmlm.text.tokenizer import Ids
 from pathmlm.training.config.path import OrderConfig
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ DRAWS = 8
 
 
 class Groups(NamedTuple):
-    """One source's: a group for each step of its greedy path but the last. Arrays are [groups, length] unless said."""
+    """One source's rollouts: a group for each step of its greedy path but the last. Arrays are [groups, length]."""
 
     hidden: np.ndarray  # [groups, length, hidden size]
     tokens: np.ndarray
@@ -45,7 +45,7 @@ class Groups(NamedTuple):
 
 
 class GroupCache:
-    """`identity` names the network's weights and its precision."""
+    """Each source's groups, rolled out once. `identity` names the network's weights and its precision."""
 
     def __init__(self, network: Network, config: OrderConfig, identity: str) -> None:
         self.network, self.config = network, config
@@ -64,33 +64,31 @@ class GroupCache:
 
 def roll_out_groups(network: Network, rows: Sequence[Ids], config: OrderConfig) -> Iterator[Groups]:
     """Two searches: the greedy paths, and all their branches."""
-    settings, (sources, owners) = Decoding(steps=config.steps), network.sources(rows)
-    engine, blanks = (
-        Engine(network, settings, keeps_hidden=True),
-        Parallel(network, settings).likeliest_targets(sources),
-    )
-    trace = engine.search(sources, [Start(owner, blanks[owner][0]) for owner in owners.tolist()])
-    paths = [start.finished[0] for start in trace.paths()]
+    settings, (sources, source_index) = Decoding(steps=config.steps), network.sources(rows)
+    blanks = Parallel(network, settings).likeliest_targets(sources)
+    starts = [Start(index, blanks[index][0]) for index in source_index.tolist()]
+    trace = Engine(network, settings, keeps_hidden=True).search(sources, starts)
+    paths = [start.finished[0] for start in trace.beams()]
     seen = [
         torch.stack([getattr(state, name) for state in trace.states[:-1]], dim=1) for name in ("hidden", "priority")
     ]
     hidden, priority = download(seen[0].half(), seen[1])
     choices = [_choices(*own, config) for own in zip(rows, paths, priority, strict=True)]
     branches = [
-        _branch(owner, path, step, kept, network.layout.mask_id)
-        for owner, path, own in zip(owners.tolist(), paths, choices, strict=True)
+        _branch(index, path, step, kept, network.layout.mask_id)
+        for index, path, own in zip(source_index.tolist(), paths, choices, strict=True)
         for step, group in enumerate(own)
         for kept in group[1:]
     ]
-    ends = (start.finished[0] for start in Engine(network, settings).search(sources, branches).paths())
+    ends = (start.finished[0] for start in Engine(network, settings).search(sources, branches).beams())
     for path, states, kept in zip(paths, hidden, choices, strict=True):
         finished = [[path, *(next(ends) for _ in group[1:])] for group in kept]
-        texts = [[network.layout.decode(end.tokens) for end in group] for group in finished]
+        texts = [[end.text(network.layout.codec) for end in group] for group in finished]
         tokens, logp, masked = (np.ascontiguousarray(grid[:-1]) for grid in path.steps[:3])
         yield Groups(np.ascontiguousarray(states[: path.last, : path.length]), tokens, logp, masked, kept, texts)
 
 
-def _choices(source: Ids, path: Candidate, priority: np.ndarray, config: OrderConfig) -> np.ndarray:
+def _choices(source: Ids, path: DecodingPath, priority: np.ndarray, config: OrderConfig) -> np.ndarray:
     """[groups, group size, length]. Where too few different choices are found, the greedy one is repeated."""
     groups = []
     for step, remasked in enumerate(path.steps.masked[1:]):
@@ -101,13 +99,20 @@ def _choices(source: Ids, path: Candidate, priority: np.ndarray, config: OrderCo
     return np.array(groups)
 
 
-def _branch(owner: int, path: Candidate, step: int, kept: np.ndarray, mask_id: int) -> Start:
+def _branch(index: int, path: DecodingPath, step: int, kept: np.ndarray, mask_id: int) -> Start:
     target = tuple(np.where(kept, path.steps.tokens[step], mask_id).tolist())
     schedule = tuple(path.steps.masked[step + 2 :].sum(-1).tolist())
-    return Start(owner, target, schedule=schedule, logp=path.steps.logp[step])
+    return Start(index, target, schedule=schedule, logp=path.steps.logp[step])
 
 
 def _read(file: Path) -> Groups:
     with safe_open(file, "numpy") as stored:
         arrays = {name: stored.get_tensor(name) for name in Groups._fields[:-1]}
         return Groups(**arrays, texts=json.loads(stored.metadata()["texts"]))
+
+
+def padded(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """Join arrays along their first axis, with zeros to make `axis` equal."""
+    width = max(array.shape[axis] for array in arrays)
+    margins = ([(0, (width - size) * (at == axis)) for at, size in enumerate(array.shape)] for array in arrays)
+    return np.concatenate(list(map(np.pad, arrays, margins)))

@@ -1,4 +1,4 @@
-"""The second stage: path optimisation."""
+"""The path stage: distillation from a teacher for few decoding steps, and optionally preferences between paths."""
 
 import time
 from collections.abc import Iterator
@@ -8,39 +8,39 @@ import torch
 from lightning import Trainer
 
 from pathmlm.data.cache.store import Store
+from pathmlm.data.collate import Batch
 from pathmlm.errors import InputError
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.model.autoregressive import require_masked
+from pathmlm.model.heads.base import Loss
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
-from pathmlm.text.layout import Kind, Layout
+from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.distributed.strategies import autocast
-from pathmlm.training.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.base import OPTIONAL_HEADS, Stage
 from pathmlm.training.stages.distillation import SOURCES_PER_FILE, distil
-from pathmlm.training.stages.path_module import METRICS, PathStageModule
+from pathmlm.training.stages.preference import METRICS, PathPairs
 from pathmlm.training.stages.rewards import find_reward
-from pathmlm.training.stages.rollouts import PathCollator
+from pathmlm.training.stages.splits import Corpora
 from pathmlm.training.stages.teacher import OtherTeacher, Teacher, teaching_method
 
 
 class PathStage(Stage):
-    steps_setting = "path.steps"
-    default_sources = 64
-    needs_references = True
-    usual_heads = OPTIONAL_HEADS
-    own_settings = "path"
-    other_metrics = ("prefix_loss", *METRICS)
+    default_sources, usual_heads = 64, OPTIONAL_HEADS
+    other_metrics = (*Stage.other_metrics, *METRICS)
 
-    def own_problems(self) -> Iterator[str]:
-        yield from self.config.path.problems()
+    def __init__(self, config: TrainConfig) -> None:
+        super().__init__(config)
+        self.needs_references = self.keeps_reference = config.path.learns_preferences
+        self.picks_sources = config.path.teacher.sources != 0 and config.objective.name != "prefix_suffix"
+        self.source_limit = config.path.teacher.sources
+
+    def problems(self) -> Iterator[str]:
+        yield from (*super().problems(), *self.config.path.problems())
         if self.config.model.from_scratch is not None:
             yield "`stage: path` starts from trained weights. Leave out model.from_scratch."
-
-    def heads(self, kind: Kind) -> list[str]:
-        return super().heads(kind) + ["order"] * self.config.path.order_head
 
     @cached_property
     def reference(self) -> Network:
@@ -52,53 +52,51 @@ class PathStage(Stage):
         name = self.config.path.teacher.model
         return self._frozen(load_any(name)) if name else self.reference
 
-    @property
-    def distils(self) -> bool:
-        return self.config.path.teacher.sources != 0 and self.config.objective.name != "prefix_suffix"
-
-    @property
-    def picks_sources(self) -> bool:
-        return self.distils
-
-    def check_start(self, corpora: Corpora, kind: Kind) -> dict[str, str]:
-        config, teacher, hashes = self.config, self.config.path.teacher, {}
-        if kind == "text":
+    def open(self, corpora: Corpora) -> dict[str, str]:
+        config, teacher, hashes = self.config, self.config.path.teacher, super().open(corpora)
+        if self.kind == "text":
             raise InputError(f"{corpora.name} is plain text, where `stage: path` needs objective.name `prefix_suffix`.")
-        if kind == "suffix" and (teacher.sources or teacher.model):
+        if self.kind == "suffix" and (teacher.sources or teacher.model):
             raise InputError("plain text has no sources for a teacher. Leave out the path.teacher settings.")
-        if kind == "pair" and config.data.streaming and teacher.sources is None:
+        if self.kind == "pair" and config.data.streaming and teacher.sources is None:
             raise InputError("the teacher cannot decode all of a stream. Set path.teacher.sources.")
-        if config.path.uses_reference:
-            self._check_reference(kind)
+        if self.keeps_reference or not teacher.model:
+            self._check_reference()
             hashes["the starting model's hash"] = fingerprint(self.reference)
         if teacher.model:
             if self.teacher.layout.kind != "pair":
                 raise InputError(f"path.teacher.model {teacher.model} was not trained on pairs. Train it first.")
             hashes["the teacher's hash"] = fingerprint(self.teacher)
-        if self.distils:
+        if self.picks_sources:
             teaching_method(self.teacher, teacher)
-        find_reward(config.path.reward)
+        self.reward = find_reward(config.path.reward)
         return hashes
 
-    def splits(self, corpora: Corpora, layout: Layout) -> Splits:
-        return tokenize(corpora, self.config, layout, self.config.path.teacher.sources)
-
-    def epoch_size(self, splits: Splits) -> int | None:
-        """A teacher's output is repeated, with other masks, for each target slot."""
-        if not self.distils:
-            return super().epoch_size(splits)
-        return self._taught(splits) * self.config.data.targets_per_source
-
-    def notes(self, splits: Splits) -> list[str]:
-        if not self.distils:
-            return []
-        taught, found = self._taught(splits), splits.train.source_count()
-        notes = [f"The teacher's texts for {taught} sources take the place of the data's targets."]
-        if self.config.path.teacher.model:
-            generator = Generator(
-                Executor(self.teacher), teaching_method(self.teacher, self.config.path.teacher).settings
+    def heads(self, resumed: bool) -> list[str]:
+        if not self.config.path.order_head:
+            return super().heads(resumed)
+        if "order" not in self.network.heads:
+            raise InputError(
+                f"{self.config.model.name} has no order head to keep. Set path.order_head to false, and then train one "
+                "with `stage: order`."
             )
-            prompts = map(splits.train.prompt, splits.train.sources(taught))
+        self.network.heads["order"].requires_grad_(False)
+        return [*super().heads(resumed), "order"]
+
+    @property
+    def epoch_size(self) -> int | None:
+        """A teacher's text is repeated, with other masks, for each of `targets_per_source`."""
+        return self.source_count * self.config.data.targets_per_source if self.picks_sources else super().epoch_size
+
+    def notes(self) -> list[str]:
+        if not self.picks_sources:
+            return []
+        data, config = self.splits.train, self.config.path.teacher
+        taught, found = self.source_count, data.source_count()
+        notes = [f"The teacher's texts for {taught} sources take the place of the data's targets."]
+        if config.model:
+            generator = Generator(Executor(self.teacher), teaching_method(self.teacher, config).settings)
+            prompts = map(data.prompt, data.sources(taught))
             if long := sum(len(one.ids) > generator.limit for one in generator.encode(prompts)):
                 notes.append(f"{long} of them are over the teacher's {generator.limit} tokens. It is given them cut.")
         if self.config.data.streaming:
@@ -110,11 +108,11 @@ class PathStage(Stage):
             )
         return notes
 
-    def forecast(self, splits: Splits, layout: Layout, device: torch.device, precision: str, devices: int) -> list[str]:
-        if not self.distils:
+    def forecast(self, device: torch.device, precision: str, devices: int) -> list[str]:
+        if not self.picks_sources:
             return []
-        teacher, taught = self._teacher_on(device, precision, splits, layout), self._taught(splits)
-        sources, start = list(splits.train.sources(min(taught, SOURCES_PER_FILE))), time.perf_counter()
+        teacher, taught = self._teacher_on(device, precision), self.source_count
+        sources, start = list(self.splits.train.sources(min(taught, SOURCES_PER_FILE))), time.perf_counter()
         with autocast(device, precision):
             list(teacher.candidates(sources))
         seconds = time.perf_counter() - start
@@ -124,44 +122,43 @@ class PathStage(Stage):
             "in its cache."
         ]
 
-    def targets(self, splits: Splits, layout: Layout, trainer: Trainer) -> Store:
-        if not self.distils:
-            return splits.train
-        config, device = self.config.path.teacher, trainer.strategy.root_device
-        teacher = self._teacher_on(device, trainer.precision, splits, layout)
-        store = distil(teacher, trainer, splits.train, layout, config, find_reward(self.config.path.reward))
+    def targets(self, trainer: Trainer) -> Store:
+        if not self.picks_sources:
+            return self.splits.train
+        teacher = self._teacher_on(trainer.strategy.root_device, trainer.precision)
+        store = distil(teacher, trainer, self.config.path.teacher, self.reward)
         store.repeat(self.config.data.targets_per_source)
         return store.finish()
 
-    def collator(self, network: Network, micro_size: int) -> PathCollator:
-        return PathCollator(network.layout, self.masking, self.config.seed, micro_size, path=self.config.path)
+    def losses(self, batch: Batch) -> dict[str, Loss]:
+        if not (self.keeps_reference and self.network.training):
+            return super().losses(batch)
+        if self.reference.device != self.network.device:
+            self.reference.to(self.network.device)
+        pairs = PathPairs(self.reference, batch, self.config.path)
+        # The device has the masked pass to work on while the host reads the rollouts and finds their rewards.
+        return super().losses(batch) | pairs.losses(self.network, self.reward)
 
-    def module(self, network: Network) -> PathStageModule:
-        reference = self.reference if self.config.path.uses_reference else None
-        return PathStageModule(network, self.config, reference)
-
-    def _teacher_on(self, device: torch.device, precision: str, splits: Splits, layout: Layout) -> Teacher:
+    def _teacher_on(self, device: torch.device, precision: str) -> Teacher:
         config, network = self.config.path.teacher, self.teacher.to(device)
-        if not config.model:
-            return Teacher(network, config, precision)
         del self.teacher  # which frees its memory for training
-        return OtherTeacher(network, config, precision, layout, splits.train)
+        if not self.keeps_reference:
+            vars(self).pop("reference", None)
+        return (OtherTeacher if config.model else Teacher)(
+            network, config, precision, self.network.layout, self.splits.train
+        )
 
     def _frozen(self, network: Network) -> Network:
         network.compiles = self.config.model.compile and network.packed
         return network.requires_grad_(False)
 
-    def _check_reference(self, kind: Kind) -> None:
+    def _check_reference(self) -> None:
         model = self.config.model
-        if self.reference.layout.kind != kind:
-            how = "on pairs" if kind == "pair" else "with prefix_suffix"
+        if self.reference.layout.kind != self.kind:
+            how = "on pairs" if self.kind == "pair" else "with prefix_suffix"
             raise InputError(
                 f"`stage: path` starts from a model fine-tuned {how}, and {model.name} is not one. "
                 "Train that first, and give its folder as model.name."
             )
         if model.attention not in ("auto", self.reference.layout.attention):
             raise InputError("`stage: path` keeps the model's attention. Set model.attention to `auto`.")
-
-    def _taught(self, splits: Splits) -> int:
-        found = splits.train.source_count()
-        return min(found, self.config.path.teacher.sources or found)

@@ -1,77 +1,62 @@
 """Fine-tuning on multiple-choice questions. A run of `stage: finetune` does this when its rows are questions."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from torch import Tensor
 
-from pathmlm.data.cache.store import Example, Store
-from pathmlm.data.collate import Collator, Masked, MicroBatch, Part
-from pathmlm.model import architectures
-from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids
-from pathmlm.model.packed.questions import ChoiceBatch, Question, option_logp, pack_questions
+from pathmlm.data.cache.store import Example
+from pathmlm.data.collate import Batch, Collator, MaskedExample
+from pathmlm.model.heads.base import Loss
+from pathmlm.model.packed.questions import ChoiceBatch, pack_questions
+from pathmlm.scoring.multiple_choice import option_logp
 from pathmlm.text.layout import Layout
+from pathmlm.text.questions import Question
 from pathmlm.training.config.train import ObjectiveConfig
-from pathmlm.training.module import StageModule
 from pathmlm.training.stages.base import Stage
 
 
 class QuestionStage(Stage):
-    losses = ("choice_loss", "accuracy")
-    writes = False
+    loss_names = ("choice_loss", "accuracy")
+    writes, unit = False, "questions"
 
-    def own_problems(self) -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
         config = self.config
         if replace(config.objective, label_smoothing=0.0) != ObjectiveConfig() or config.model.attention != "auto":
             yield "of objective.* and model.attention, only label_smoothing applies to questions. Leave out the rest."
 
-    def unit(self, layout: Layout) -> str:
-        return "questions"
+    def fit_to_data(self, resumed: bool) -> None:
+        super().fit_to_data(resumed)
+        self.network.layout = replace(self.network.layout, chooses=True)
 
-    def collator(self, network: Network, micro_size: int) -> "QuestionCollator":
-        return QuestionCollator(network.layout, as_stored, self.config.seed, micro_size, packed=network.packed)
+    def collator(self, micro_size: int) -> Collator:
+        return Collator(self.network.layout, _as_stored, partial(_pack, self.network.packed), micro_size)
 
-    def module(self, network: Network) -> "QuestionModule":
-        return QuestionModule(network, self.config)
-
-    def fit_to_data(self, network: Network, examples: Store, resumed: bool) -> None:
-        super().fit_to_data(network, examples, resumed)
-        network.layout = replace(network.layout, chooses=True)
-
-
-def as_stored(target: Ids, layout: Layout, rng: np.random.Generator) -> Masked:
-    """The masks are there already."""
-    return Masked(list(target), [token == layout.mask_id for token in target])
-
-
-@dataclass(frozen=True)
-class QuestionCollator(Collator):
-    packed: bool = True
-
-    def micro_batch(self, part: Part) -> MicroBatch:
-        questions = [self._question(row.example) for row in part.rows]
-        return MicroBatch(pack_questions(questions, self.packed), part.totals, part.counts)
-
-    def _question(self, example: Example) -> Question:
-        starts = [place for place, token in enumerate(example.target) if token == self.layout.mask_id]
-        return Question(example.source, tuple(example.target[a:b] for a, b in pairwise([*starts, len(example.target)])))
-
-
-class QuestionModule(StageModule):
-    """The cross-entropy of the right option. That is always the first, which the model has no way to see."""
-
-    def supervised_loss(self, batch: MicroBatch) -> Tensor:
-        assert isinstance(batch.tensors, ChoiceBatch)
+    def losses(self, batch: Batch) -> dict[str, Loss]:
+        """The cross-entropy of the right option. That is always the first, which the model has no way to see."""
         logp, real = option_logp(self.network, batch.tensors), batch.tensors.table >= 0
-        self.record(batch, "choice_loss", -logp[:, 0].sum(), len(logp))
-        self.record(batch, "accuracy", (logp[:, :1] > logp[:, 1:]).all(-1).sum(), len(logp))
-        spread = logp.masked_fill(~real, 0).sum(-1) / real.sum(-1)
-        return -logp[:, 0].lerp(spread, self.config.objective.label_smoothing).sum() / batch.totals.examples
+        losses = {
+            "choice_loss": Loss(-logp[:, 0].sum(), weight=1 - (smoothing := self.config.objective.label_smoothing))
+        }
+        losses["accuracy"] = Loss((logp[:, :1] > logp[:, 1:]).all(-1).sum(), weight=0)
+        if smoothing:
+            losses["smoothing_loss"] = Loss(
+                -(logp.masked_fill(~real, 0).sum(-1) / real.sum(-1)).sum(), weight=smoothing
+            )
+        return losses
 
-    def forward_flops(self, batch: MicroBatch) -> int:
-        assert isinstance(batch.tensors, ChoiceBatch)
-        inputs = batch.tensors.inputs
-        return architectures.linear_flops(self.network.backbone.config, len(inputs.ids), len(inputs.places))
+
+def _as_stored(example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
+    """A stored question has its masks already."""
+    tokens = example.source + example.target
+    return MaskedExample(*example, tokens, np.array(tokens) == layout.mask_id)
+
+
+def _pack(packed: bool, rows: Sequence[MaskedExample]) -> ChoiceBatch:
+    """Cut each target at its masks, into its options."""
+    bounds = ([*np.flatnonzero(row.chosen), len(row.inputs)] for row in rows)
+    options = (tuple(row.inputs[a:b] for a, b in pairwise(own)) for row, own in zip(rows, bounds, strict=True))
+    return pack_questions(list(map(Question, (row.source for row in rows), options)), packed)

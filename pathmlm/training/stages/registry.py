@@ -1,13 +1,13 @@
 """The stages, by the name that a config gives, and by its data."""
 
-from pathmlm.errors import InputError
+from pathmlm.errors import InputError, refuse
 from pathmlm.training.config.train import TrainConfig
-from pathmlm.training.splits import Corpora
 from pathmlm.training.stages.autoregressive import AutoregressiveStage
 from pathmlm.training.stages.base import Stage
 from pathmlm.training.stages.order import OrderStage
 from pathmlm.training.stages.path import PathStage
 from pathmlm.training.stages.questions import QuestionStage
+from pathmlm.training.stages.splits import open_corpora
 
 STAGES: dict[str, type[Stage]] = {
     "finetune": Stage,
@@ -17,9 +17,11 @@ STAGES: dict[str, type[Stage]] = {
 }
 
 
-def stage_for(config: TrainConfig, corpora: Corpora) -> Stage:
-    if not corpora.hold_questions:
-        return STAGES[config.stage](config)
-    if config.stage != "finetune":
+def open_stage(config: TrainConfig) -> tuple[Stage, dict[str, str]]:
+    """Look at the files, and do nothing long. Returns the stage, and the hashes of the other models that it reads."""
+    corpora = open_corpora(config.data)
+    if corpora.hold_questions and config.stage != "finetune":
         raise InputError(f"{corpora.name} holds multiple-choice questions, which only `stage: finetune` trains on.")
-    return QuestionStage(config)
+    stage = (QuestionStage if corpora.hold_questions else STAGES[config.stage])(config)
+    refuse(stage.problems())
+    return stage, stage.open(corpora)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from typing import Any
 
 import torch
 
@@ -10,21 +11,21 @@ from pathmlm.data.cache.store import Store
 from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.methods.registry import method_for
+from pathmlm.decoding.search.trace import DecodingPath
 from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.model.autoregressive import AutoregressiveNetwork
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
-from pathmlm.model.packed.batch import Ids
-from pathmlm.model.runtime.optimize import optimize
 from pathmlm.plugins import code_hash
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 from pathmlm.training.config.path import TeacherConfig
 
 
 def teaching_method(network: Network, config: TeacherConfig) -> DecodingMethod:
-    """Refuses settings that do not suit this teacher."""
+    """The teacher's decoding method. Refuses settings that do not suit it."""
     is_autoregressive = isinstance(network, AutoregressiveNetwork)
     return method_for(network, config.autoregressive_decoding() if is_autoregressive else config.decoding())
 
@@ -32,55 +33,54 @@ def teaching_method(network: Network, config: TeacherConfig) -> DecodingMethod:
 class Teacher:
     """The student's starting model, which reads and writes the student's own tokens."""
 
-    def __init__(self, network: Network, config: TeacherConfig, precision: str) -> None:
-        self.fingerprint = fingerprint(network)
+    def __init__(self, network: Network, config: TeacherConfig, precision: str, student: Layout, data: Store) -> None:
+        self.student, self.data, self.fingerprint = student, data, fingerprint(network)
         self.method = teaching_method(_fast_copy(network, precision), config)
         self.precision, settings = precision, self.method.settings
         self.settings = json.dumps(
             [precision, settings.order, config.steps, config.paths, config.lengths, settings.choice]
         ) + code_hash(settings.order, settings.choice)
 
-    def address(self, sources: Sequence[Ids]) -> tuple[str | Ids, ...]:
-        """With the fingerprint, all that decides their candidates."""
+    def address(self, sources: Sequence[Ids]) -> tuple[Any, ...]:
+        """All that decides the candidates of these sources, beside the fingerprint."""
         return self.settings, *sources
 
     def candidates(self, sources: Sequence[Ids]) -> Iterator[list[Ids]]:
-        """For each source, the one that the teacher would choose first."""
-        return self._search([Job(source, None) for source in sources])
+        """Each source's candidate targets, with the teacher's choice first."""
+        return ([path.tokens for path in own] for own in self._search([Job(source, None) for source in sources]))
 
-    def _search(self, jobs: list[Job]) -> Iterator[list[Ids]]:
+    def _search(self, jobs: list[Job]) -> Iterator[list[DecodingPath]]:
         assert isinstance(self.method, Parallel)
         for batch in job_batches(self.method, jobs, self.method.network.device):
-            yield from ([c.tokens for c in (found.best, *found.candidates)] for found in self.method.search(batch))
+            yield from ([found.best, *found.candidates] for found in self.method.search(batch))
 
 
 class OtherTeacher(Teacher):
     """Any other model. It is given the sources as they were written, and its texts become the student's tokens."""
 
     def __init__(self, network: Network, config: TeacherConfig, precision: str, student: Layout, data: Store) -> None:
-        super().__init__(network, config, precision)
-        self.student, self.data = student, data
+        super().__init__(network, config, precision, student, data)
         self.generator = Generator(Executor(self.method.network), self.method.settings)
         self.settings += f" {config.beams} {student.fingerprint()}"
 
-    def address(self, sources: Sequence[Ids]) -> tuple[str | Ids, ...]:
+    def address(self, sources: Sequence[Ids]) -> tuple[Any, ...]:
         return self.settings, *map(self.data.prompt, sources)
 
     def candidates(self, sources: Sequence[Ids]) -> Iterator[list[Ids]]:
         jobs = list(self.generator.jobs(self.generator.encode(map(self.data.prompt, sources))))
         if isinstance(self.method, Parallel):
-            texts = (list(map(self.method.layout.decode, own)) for own in self._search(jobs))
+            texts = ([path.text(self.method.layout.codec) for path in own] for own in self._search(jobs))
         else:
             # A batch runs until its longest text ends, so sources of one length go together.
             order = sorted(range(len(jobs)), key=lambda index: len(jobs[index].source))
             results = dict(zip(order, self.generator.run_jobs(jobs[index] for index in order), strict=True))
             texts = ([results[index].text] for index in range(len(jobs)))
-        return map(self.student.targets, texts)
+        return (self.student.codec.encode(own, [source] * len(own)) for own, source in zip(texts, sources, strict=True))
 
 
 def _fast_copy(teacher: Network, precision: str) -> Network:
     if precision == "32-true":
-        return optimize(deepcopy(teacher))
+        return deepcopy(teacher).optimized()
     if precision == "bf16-mixed":  # cast once, where autocast would cast at every pass
         teacher = deepcopy(teacher)
         for layer in teacher.backbone.modules():

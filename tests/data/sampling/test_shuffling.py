@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pathmlm.data.cache.store import Example, Store
+from pathmlm.data.collate import by_length, equal_parts
 from pathmlm.data.sampling import shuffling as order
-from pathmlm.data.sampling.shuffling import Shuffle, by_length, equal_parts
+from pathmlm.data.sampling.shuffling import Shuffle
 
 
 @pytest.fixture

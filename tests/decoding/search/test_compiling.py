@@ -8,7 +8,6 @@ import torch
 import pathmlm
 from pathmlm import PathMLM
 from pathmlm.decoding.search import compiling
-from pathmlm.model.runtime.optimize import optimize
 from tests.tiny import SOURCES, as_pair_model, as_suffix_model, assert_same_results, with_crf_head, with_order_head
 
 
@@ -26,7 +25,7 @@ def graphs(monkeypatch):
 def assert_compiles_to_the_same(network, *calls):
     expected = [call(PathMLM(network)) for call in calls]
     network.compiles = True
-    lm = PathMLM(optimize(network))
+    lm = PathMLM(network.optimized())
     for call, plain in zip(calls, expected, strict=True):
         assert_same_results(call(lm), plain)
 

@@ -14,7 +14,7 @@ from pathmlm.decoding.search.engine import Engine
 from pathmlm.decoding.search.orders import ORDERS
 from pathmlm.decoding.similarity import bleu
 from pathmlm.inference.batching import seeded
-from pathmlm.model.heads.length import Ranking
+from pathmlm.model.heads.base import Ranking
 from pathmlm.model.io.folder import load_network
 from tests.tiny import SOURCES, Plain, as_pair_model, with_order_head
 

@@ -14,9 +14,8 @@ from pathmlm.decoding.search.state import Start
 from pathmlm.inference import continuations
 from pathmlm.inference.devices import Executor
 from pathmlm.model.runtime import memory
-from pathmlm.model.runtime.optimize import optimize
 from pathmlm.scoring.config import Scoring
-from pathmlm.scoring.registry import SCORERS
+from pathmlm.scoring.scorers import SCORERS
 from pathmlm.text.layout import Layout
 from tests.counting import counted
 from tests.tiny import (
@@ -43,7 +42,7 @@ SETTINGS = [
 
 @pytest.fixture(scope="module")
 def lm(tiny):
-    return PathMLM(optimize(with_order_head(as_pair_model(tiny("roberta", num_hidden_layers=2)))))
+    return PathMLM(with_order_head(as_pair_model(tiny("roberta", num_hidden_layers=2))).optimized())
 
 
 def counts_of(work, *arguments, **settings):
@@ -68,7 +67,7 @@ def test_decoding_waits_at_most_four_times_and_its_operations_do_not_grow_with_t
 
 
 def test_a_crf_adds_no_wait_and_no_work_for_each_row(tiny):
-    lm = PathMLM(optimize(with_crf_head(as_pair_model(tiny("roberta", num_hidden_layers=2)))))
+    lm = PathMLM(with_crf_head(as_pair_model(tiny("roberta", num_hidden_layers=2))).optimized())
     few, many = (counts_of(lm.generate, TEXTS[:rows], length=32, steps=2) for rows in (4, 64))
     assert len(few.waits) == len(many.waits) == 1 and many.operations <= 1.5 * few.operations
 
@@ -110,7 +109,7 @@ def test_scoring_waits_once_and_its_operations_do_not_grow_with_the_questions(lm
 def test_a_search_runs_on_the_meta_device(tiny, architecture, settings):
     """There, reading any value raises, and so does mixing in a tensor of the CPU."""
     network = with_crf_head(with_order_head(as_pair_model(tiny(architecture, num_hidden_layers=2))))
-    network = optimize(network.to("meta"))
+    network = network.to("meta").optimized()
     engine, (sources, _) = (
         Engine(network, Decoding(steps=2, **settings)),
         network.sources(network.layout.sources(SOURCES)),

@@ -9,13 +9,9 @@ import torch
 
 from pathmlm import PathMLM
 from pathmlm.data.cache.store import Example
-from pathmlm.data.collate import Collator, Part, Totals
-from pathmlm.data.sampling.sampler import Step
+from pathmlm.data.collate import Collator
 from pathmlm.decoding.config import Decoding
-from pathmlm.decoding.neighbours import choose_chain
 from pathmlm.model.heads.crf import Lattice, _facts
-from pathmlm.objectives import crf
-from pathmlm.objectives.crf import Field, crf_loss, read_gold_and_rivals
 from pathmlm.objectives.masking import uniform
 from tests.tiny import SOURCES, Plain, as_pair_model, assert_same_results, with_crf_head
 

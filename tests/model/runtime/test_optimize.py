@@ -3,9 +3,7 @@ import torch
 
 import pathmlm
 from pathmlm.api import PathMLM
-from pathmlm.model.runtime.int8 import Int8Linear
-from pathmlm.model.runtime.optimize import optimize
-from pathmlm.model.runtime.prepacked import PrepackedLinear
+from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear
 from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, as_pair_model
 
 
@@ -14,7 +12,7 @@ from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, as_pair_model
 def test_prepacked_weights_give_the_same_texts_and_scores(tiny, architecture):
     network = as_pair_model(tiny(architecture))
     plain = PathMLM(network).generate(SOURCES[:4], steps=3, paths=2, length=9)
-    packed = PathMLM(optimize(network)).generate(SOURCES[:4], steps=3, paths=2, length=9)
+    packed = PathMLM(network.optimized()).generate(SOURCES[:4], steps=3, paths=2, length=9)
     kinds = {type(module) for module in network.backbone.modules()}
     assert PrepackedLinear in kinds and torch.nn.Linear not in kinds
     assert [result.text for result in packed] == [result.text for result in plain]

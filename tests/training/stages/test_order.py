@@ -3,11 +3,10 @@ import pytest
 import torch
 
 from pathmlm import PathMLM
-from pathmlm.model.heads.length import Ranking
-from pathmlm.objectives.preference import group_preference_loss
+from pathmlm.model.heads.base import Ranking
+from pathmlm.objectives.ordering import choice_scores, group_preference_loss
 from pathmlm.training.config.path import OrderConfig
 from pathmlm.training.stages import groups
-from pathmlm.training.stages.order_module import choice_scores
 from tests.tiny import SOURCES, as_pair_model, with_crf_head, with_order_head
 
 

@@ -4,10 +4,8 @@ import pytest
 import torch
 
 from pathmlm.data.cache.store import Example
-from pathmlm.data.collate import Masked, MaskedExample
+from pathmlm.data.collate import MaskedExample
 from pathmlm.training.config.path import PathConfig
-from pathmlm.training.stages.pairs import Decisions, pairs_of, token_likelihood
-from pathmlm.training.stages.rollouts import plan_rollout, roll_out
 from tests.tiny import Plain, as_pair_model, with_order_head
 
 

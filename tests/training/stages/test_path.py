@@ -6,7 +6,6 @@ import torch
 import pathmlm
 from pathmlm.model.io.folder import load_network
 from pathmlm.training.stages import path, teacher
-from pathmlm.training.stages.path_module import PathStageModule
 from pathmlm.training.stages.rewards import REWARDS, exact_match
 from tests.tiny import ROWS
 

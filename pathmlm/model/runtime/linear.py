@@ -1,15 +1,28 @@
-"""A linear layer in 8-bit integers, on the oneDNN operators that torch.compile lowers quantised layers to."""
+"""Linear layers for inference on an x86 CPU, on the oneDNN operators that torch.compile lowers linear layers to."""
 
 import torch
 from torch import Tensor, nn
 
-from pathmlm.model.runtime.prepacked import USUAL_ROWS
-
+USUAL_ROWS = 512  # a hint for the layout; any number of rows works
 STEPS = 254  # one fewer than a byte has, so that rounding cannot leave it
 
 
+class PrepackedLinear(nn.Module):
+    """An fp32 layer whose weights are laid out once, not at every call. It cannot be trained, moved or saved."""
+
+    weight = None  # T5 looks at it
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS)
+        self.bias = None if bias is None else bias.detach()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")
+
+
 class Int8Linear(nn.Module):
-    """Weights have a scale for each output. Inputs have a range for each token, so no text depends on its batch."""
+    """8-bit weights with a scale for each output, and inputs with a range for each token: no text sees its batch."""
 
     weight = None  # T5 looks at it
 

@@ -69,8 +69,10 @@ def open_corpora(data: DataConfig) -> Corpora:
     return Corpora(train, validation, fingerprint_of(shards, whole=not data.streaming))
 
 
-def tokenize(corpora: Corpora, config: TrainConfig, layout: Layout, first_sources: int | None = None) -> Splits:
-    """With `first_sources`, streams are read only until they have given that many."""
+def tokenize(
+    corpora: Corpora, config: TrainConfig, layout: Layout, first_sources: int | None, with_references: bool
+) -> Splits:
+    """Tokenise the data. With `first_sources`, streams are read only until they have given that many."""
     data, parts = config.data, corpora.train
     limit = data.max_length or layout.max_length
     if limit > layout.max_length:
@@ -84,7 +86,10 @@ def tokenize(corpora: Corpora, config: TrainConfig, layout: Layout, first_source
     elif first_sources:
         train = how.store({part.name: _until(part.rows(), -(-first_sources // len(parts))) for part in parts}).finish()
     else:
-        streams = [Streaming(part, how, data.shuffle_window, config.seed) for part in parts]
+        streams = [
+            Streaming(part, how, data.shuffle_window, config.seed, with_references and part.kind == "pair")
+            for part in parts
+        ]
         train = _first_windows(streams)
     _check(train, parts, quiet=bool(streams))
     validation = None

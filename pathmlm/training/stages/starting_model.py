@@ -8,11 +8,10 @@ from pathmlm.data.cache.store import Store
 from pathmlm.errors import InputError
 from pathmlm.model import architectures, lora
 from pathmlm.model.autoregressive import AutoregressiveNetwork, require_masked
-from pathmlm.model.heads.length import LengthHead, LengthRegression, OrderHead
+from pathmlm.model.heads.base import ExampleLengths
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
 from pathmlm.model.network import Network
-from pathmlm.objectives.losses import smoothed_lengths
 from pathmlm.text.layout import Attention, Kind
 from pathmlm.training.config.train import ModelConfig, TrainConfig
 
@@ -27,7 +26,7 @@ def masked_lm(config: ModelConfig) -> Network:
     return network
 
 
-def set_up(network: Network, config: ModelConfig, kind: Kind, conversational: bool, resumed: bool) -> None:
+def set_up_network(network: Network, config: ModelConfig, kind: Kind, conversational: bool, resumed: bool) -> None:
     """Give a network the layout and the options that it is trained with."""
     is_masked = not isinstance(network, AutoregressiveNetwork)
     attention = _attention(network, kind, config) if is_masked else network.layout.attention
@@ -64,19 +63,11 @@ def _attention(network: Network, kind: Kind, config: ModelConfig) -> Attention:
 
 
 def set_heads(network: Network, wanted: list[str], examples: Store, config: TrainConfig) -> None:
-    """Give the network the heads that this run trains, and no others."""
+    """Give the network these heads, and no others. New ones start from the training examples."""
     for name in [name for name in network.heads if name not in wanted]:
         log.warning("Leaving out the %s head of %s: this run does not train it.", name, config.model.name)
         del network.heads[name]
     for name in [name for name in wanted if name not in network.heads]:
         log.info("Adding a new %s head.", name)
-        head = network.add_head(name)
-        if isinstance(head, LengthHead):
-            lengths, counts = torch.tensor(examples.facts["target"]).T
-            smoothed = smoothed_lengths(lengths, head.out_features, config.objective.length_smoothing)
-            head.start_from(counts / counts.sum() @ smoothed)
-        elif isinstance(head, LengthRegression):
-            sources, targets = torch.tensor(examples.some_lengths()).T
-            head.start_from(sources, targets, config.objective.length_smoothing)
-        elif isinstance(head, OrderHead):
-            head.start_from(config.path.spacing)
+        lengths = ExampleLengths(torch.tensor(examples.facts["target"]), torch.tensor(examples.some_lengths()))
+        network.add_head(name).start(lengths, config.objective)

@@ -1,0 +1,130 @@
+"""What a head is: a small module beside the masked LM, with losses of its own and a part in its predictions."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from torch import Tensor, nn
+
+ABSENT: Any = None
+"""The value of a feature that a pass does not have."""
+
+Draw = Callable[[Tensor, int], Tensor]
+"""Samples an index [rows] from log-scores [rows, n], with the random numbers of the given position."""
+
+
+class Sizes(NamedTuple):
+    """The masked LM's sizes, from which a head makes its weights."""
+
+    hidden: int
+    embedding: int
+    vocabulary: int
+    max_length: int
+
+
+class ExampleLengths(NamedTuple):
+    """The lengths of the training examples, in tokens."""
+
+    target_counts: Tensor
+    """[different lengths, 2]: each length of a target, and how many targets have it."""
+    sample: Tensor
+    """[examples, 2]: the source's and the target's length in a sample of the examples."""
+
+
+class SourceStates(NamedTuple):
+    """The source of each target."""
+
+    ids: Tensor
+    """[rows, source width], padded with −1."""
+    hidden: Tensor = ABSENT
+    """[rows, source width, hidden size], in fp32 and zero at padding."""
+
+    def mean(self) -> Tensor:
+        """The mean hidden state, [rows, hidden size]."""
+        return self.hidden.sum(1) / (self.ids >= 0).sum(1, keepdim=True)
+
+
+class Features(NamedTuple):
+    """One pass, as a head sees it. Tensors are [rows, width] unless said."""
+
+    tokens: Tensor
+    """In training, the labels. In decoding, the present tokens."""
+    masked: Tensor
+    """The positions that this pass predicts."""
+    real: Tensor
+    """False for padding."""
+    logp: Tensor = ABSENT
+    """The log-probability that each token had when it was last predicted."""
+    hidden: Tensor = ABSENT
+    """[rows, width, hidden size]"""
+    source: SourceStates = ABSENT
+    candidates: Tensor = ABSENT
+    """[rows, width, candidates]: the likeliest tokens at each mask. In training, the label is the first."""
+    candidate_logp: Tensor = ABSENT
+    length_logits: Tensor = ABSENT
+    """[rows, max_length + 1], in training."""
+    embed: Callable[[Tensor], Tensor] = ABSENT
+    """Gives the masked LM's embeddings of token ids, without a gradient."""
+
+
+class Loss(NamedTuple):
+    """A sum over one micro-batch. The step's loss gets `weight` times it, over the whole step's count of `per`."""
+
+    total: Tensor | float
+    per: Literal["examples", "masks", "target_tokens"] = "examples"
+    weight: float = 1.0
+    """At 0 it is only logged."""
+    count: Tensor | int | None = None
+    """What the logged value is divided by, where that is not the micro-batch's count of `per`."""
+
+
+class Ranking(NamedTuple):
+    """What the `learned` order keeps tokens by."""
+
+    priority: Tensor
+    """Keep-priority of each position, [rows, width]. The lowest are masked again."""
+    spacing: Tensor
+    """[2]: what a token loses at distance 1 and 2 from one that is kept in the same step."""
+
+
+class Head(nn.Module):
+    """A subclass makes its weights from `Sizes`, and overrides the methods that it needs. They run without autocast."""
+
+    needs: tuple[Literal["hidden", "source", "candidates"], ...] = ()
+    """The features that cost extra: the targets' hidden states, the sources' hidden states, and the candidates."""
+    loss_names: tuple[str, ...] = ()
+    """The keys of `losses`, so that a setting that names one can be checked before training."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+
+    def start(self, lengths: ExampleLengths, objective: Any) -> None:
+        """Set a new head's weights from the training data. `objective` holds the run's `objective.*` settings."""
+
+    def losses(self, features: Features, objective: Any) -> dict[str, Loss]:
+        """Its losses on a training batch, each under the name that it is logged by."""
+        return {}
+
+    def length_logits(self, source: SourceStates) -> Tensor:
+        """What it adds to the logits of the target's length, [rows, max_length + 1]."""
+        raise NotImplementedError
+
+    def token_logits(self, hidden: Tensor, rows: Tensor, source: SourceStates) -> Tensor:
+        """What it adds to the logits, [n, vocabulary], at n positions with these `hidden` states in these `rows`."""
+        raise NotImplementedError
+
+    def choose(self, features: Features, draw: Draw | None) -> tuple[Tensor, Tensor]:
+        """Pick or `draw` a candidate at each position. Returns its index, and all candidates' log-probabilities."""
+        raise NotImplementedError
+
+    def rank(self, features: Features) -> Ranking:
+        """Rank the tokens of filled targets, for the `learned` order."""
+        raise NotImplementedError
+
+    def forward(self, method: str, *arguments: object) -> Any:
+        """Call one of the methods above. ZeRO-3 gathers a module's weights only for its `forward`."""
+        return getattr(self, method)(*arguments)
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Scale vectors to a fixed length before a linear layer, so that their many dimensions do not drown a few facts."""
+    return 3 * nn.functional.normalize(vectors.float(), dim=-1)

@@ -1,0 +1,48 @@
+"""A target's text as slots, and back. A slot is one position of the target: what a mask hides, and a pass predicts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from pathmlm.text.tokenizer import Ids, TextTokenizer
+
+
+class TargetCodec(ABC):
+    """A way to write targets in slots. Both directions are given the source, so that a slot may refer to it."""
+
+    def __init__(self, tokenizer: TextTokenizer) -> None:
+        self.tokenizer = tokenizer
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str], sources: Sequence[Ids]) -> list[Ids]:
+        """Each target's slots, the last of which is the closing token."""
+
+    @abstractmethod
+    def decode(self, slots: Sequence[int], source: Ids) -> str:
+        """The text that the slots write after this source."""
+
+    @abstractmethod
+    def pieces(self, slots: Sequence[int], source: Ids) -> tuple[str, ...]:
+        """Each slot's own text, for drawing a path."""
+
+
+class TokenCodec(TargetCodec):
+    """A slot is one token id."""
+
+    def encode(self, texts: Sequence[str], sources: Sequence[Ids]) -> list[Ids]:
+        tokenizer = self.tokenizer
+        lead = " " if tokenizer.kind == "pair" else ""  # so that the first word is the same token as in mid-sentence
+        written = [lead + (text if tokenizer.exact else text.strip()) for text in texts]
+        return [(*ids, tokenizer.sep_id) for ids in tokenizer.encode(written)]
+
+    def decode(self, slots: Sequence[int], source: Ids) -> str:
+        tokenizer = self.tokenizer
+        if tokenizer.version == 1:
+            return tokenizer.source_text(tuple(slots))
+        return tokenizer.trim(tokenizer.text_after(() if tokenizer.kind == "pair" else source, slots), source)
+
+    def pieces(self, slots: Sequence[int], source: Ids) -> tuple[str, ...]:
+        return self.tokenizer.pieces(slots)
+
+
+CODECS: dict[str, type[TargetCodec]] = {"tokens": TokenCodec}
+"""By the name that a model folder stores."""

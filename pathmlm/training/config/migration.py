@@ -1,0 +1,32 @@
+"""Reading settings that were stored in version 1 of the config format."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+RETIRED = ("path.noise", "path.spacing", "path.order_target", "path.order_weight")
+REPLACED = {("path.teacher.choice", "rescore"): "stored", ("evaluation.scorer", "learned"): "path"}
+
+
+def migrated(settings: Mapping[str, Any], origin: object) -> dict[str, Any]:
+    """Flat `settings` in today's keys and values. What would now train differently gets a warning, naming `origin`."""
+    result = {key: value for key, value in settings.items() if key not in RETIRED}
+    if result.get("path.pairs") == "search":
+        in_path_stage, weight = result.get("stage", "path") == "path", result.get("path.preference_weight", 0.5)
+        if in_path_stage and (weight or result.get("path.order_head", True)):
+            log.warning(
+                "%s learnt an order from noisy pairs, which the path stage no longer does. The rest of its training "
+                "goes on, and any order head stays as it is. Train that with `stage: order`.",
+                origin,
+            )
+        result |= {"path.pairs": None, "path.likelihood": "masked", "path.preference_weight": weight and 0.5}
+        result |= {} if in_path_stage else {"path.order_head": False}
+    elif result.get("path.likelihood") == "order":
+        del result["path.likelihood"]
+    for (key, retired), successor in REPLACED.items():
+        if result.get(key) == retired:
+            log.warning("%s: %s `%s` no longer exists. Using `%s`.", origin, key, retired, successor)
+            result[key] = successor
+    return result
