@@ -1,18 +1,15 @@
 """The text formats. Each turns lines into records, with the number of the line on which each begins."""
 
 import json
-import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, time
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 
-from pathmlm.data.readers.lines import Lines
-from pathmlm.data.readers.tables import HEADER_WITHIN, Names, is_header, plain, table
+from pathmlm.data.readers.lines import Lines, info_once, warn_once
+from pathmlm.data.readers.tables import HEADER_WITHIN, Names, count_known, is_header, table
 from pathmlm.errors import InputError
-
-log = logging.getLogger(__name__)
 
 Numbered = Iterator[tuple[int, Mapping[str, object]]]
 
@@ -21,6 +18,9 @@ MAX_JSON = 2**30
 
 class Number(str):
     """A JSON number as it is written. It serves as text, where `1.50` is not `1.5`, and `as_json` turns it back."""
+
+
+NUMBERS_AS_TEXT = json.JSONDecoder(parse_int=Number, parse_float=Number)
 
 
 def as_json(value: object) -> object:
@@ -46,12 +46,8 @@ def json_lines(lines: Lines, names: Names) -> Numbered:
 
 
 def json_record(line: str, lines: Lines, names: Names) -> dict[str, object]:
-    place = f"{lines.name}, row {lines.number}"
-    try:
-        record = _decoder(names is not None).decode(line.lstrip("\ufeff"))  # joined files have byte-order marks inside
-    except (ValueError, RecursionError) as error:
-        raise _not_json(error, place, "Write one object a line.") from None
-    return _object(record, place)
+    # Joined files have byte-order marks inside.
+    return _object(_parse(line.lstrip("\ufeff").rstrip("\r\n"), lines, names, "row", "Write one object a line."), lines)
 
 
 def json_list(lines: Lines, names: Names) -> Numbered:
@@ -65,36 +61,36 @@ def json_list(lines: Lines, names: Names) -> Numbered:
     text, lines.number = lines.file.read(MAX_JSON + 1), 1
     if len(text) > MAX_JSON:
         raise InputError(f"{lines.name} is over {MAX_JSON} characters. Save it as JSON Lines.")
-    try:
-        whole = _decoder(names is not None).decode(lines.checked(text))
-    except (ValueError, RecursionError) as error:
-        raise _not_json(error, f"{lines.name}, line {getattr(error, 'lineno', 1)}", "Give a list of objects.") from None
+    whole = _parse(lines.checked(text), lines, names, "line", "Give a list of objects.")
     if isinstance(whole, dict):
         lists = [value for value in whole.values() if isinstance(value, list)]
-        is_row = any(plain(key) in (names or ()) for key in whole)
-        whole = lists[0] if len(lists) == 1 and not is_row else [whole]
+        whole = lists[0] if len(lists) == 1 and not count_known(whole, names) else [whole]
     done = lines.start[1] if lines.start else 0
     for number, record in enumerate((whole if isinstance(whole, list) else [whole])[done:], done + 1):
         lines.number = number
-        yield number, _object(record, f"{lines.name}, row {number}")
+        yield number, _object(record, lines)
 
 
 def text_lines(lines: Lines, names: Names) -> Numbered:
     """One plain text a line, unless it is a table or JSON Lines: spreadsheets and editors save those as .txt too."""
     head = [line for line in islice(lines, HEADER_WITHIN) if line.strip()]
     lines.seek([0, 0])
-    if head and (is_header(head[0], names) or any(_is_tabbed_header(line, names) for line in head)):
-        _note_table(lines.name)
+    # Under a title, it takes two known names to tell a header from text.
+    if head and (is_header(head[0], names) or any(count_known(line.split("\t"), names) > 1 for line in head)):
+        info_once("%s has a header. Reading it as a table.", lines.name)
         return table("\t", lines, names)
     if head and _is_json_row(head[0], names):
         return json_lines(lines, names)
-    if len(head) > 1 and plain(head[0]) in (names or ()):
+    if len(head) > 1 and count_known(head[:1], names):
         raise InputError(
             f"{lines.name} begins with '{head[0].strip()}', which could be a table's header. If it is, rename the file "
             "to end in .tsv. If it is a text, move it to a later line."
         )
     if len(head) > 1 and all("\t" in line.strip() for line in head):
-        _note_tabs(lines.name)
+        warn_once(
+            f"{lines.name} has tabs in its lines but no header that names a known column. Reading each line as one "
+            "text. If it is a table, begin it with a line such as: source, a tab, target."
+        )
     lines.resume()
     return ((lines.number, {"text": line.rstrip("\r\n")}) for line in lines if line.strip())
 
@@ -109,26 +105,19 @@ FORMATS: dict[str, Callable[[Lines, Names], Numbered]] = {
 }
 
 
-@cache
-def _decoder(numbers_as_text: bool) -> json.JSONDecoder:
-    return json.JSONDecoder(parse_int=Number, parse_float=Number) if numbers_as_text else json.JSONDecoder()
+def _parse(text: str, lines: Lines, names: Names, unit: str, advice: str) -> object:
+    """Decode JSON that begins on the current line. An error counts in `unit`s, rows or lines."""
+    try:
+        return json.loads(text) if names is None else NUMBERS_AS_TEXT.decode(text)
+    except (ValueError, RecursionError) as error:
+        place = f"{lines.name}, {unit} {lines.number + getattr(error, 'lineno', 1) - 1}"
+        raise InputError(f"{place}: not JSON ({getattr(error, 'msg', error)}). {advice}") from None
 
 
-def _object(record: object, place: str) -> dict[str, object]:
+def _object(record: object, lines: Lines) -> dict[str, object]:
     if not isinstance(record, dict):
-        raise InputError(f'{place}: expected an object such as {{"source": "..."}}.')
+        raise InputError(f'{lines.name}, row {lines.number}: expected an object such as {{"source": "..."}}.')
     return record
-
-
-def _not_json(error: Exception, place: str, advice: str) -> InputError:
-    if isinstance(error, InputError):
-        return error
-    return InputError(f"{place}: not JSON ({getattr(error, 'msg', error)}). {advice}")
-
-
-def _is_tabbed_header(line: str, names: Names) -> bool:
-    """Under a title, it takes two known names to tell a header from text."""
-    return sum(plain(cell).strip('"') in (names or ()) for cell in line.split("\t")) > 1
 
 
 def _is_json_row(line: str, names: Names) -> bool:
@@ -136,18 +125,4 @@ def _is_json_row(line: str, names: Names) -> bool:
         record = json.loads(line)
     except (ValueError, RecursionError):
         return False
-    return isinstance(record, dict) and any(plain(key) in (names or ()) for key in record)
-
-
-@cache
-def _note_table(name: str) -> None:
-    log.info("%s has a header. Reading it as a table.", name)
-
-
-@cache
-def _note_tabs(name: str) -> None:
-    log.warning(
-        "%s has tabs in its lines but no header that names a known column. Reading each line as one text. If it is a "
-        "table, begin it with a line such as: source, a tab, target.",
-        name,
-    )
+    return isinstance(record, dict) and count_known(record, names) > 0

@@ -14,6 +14,7 @@ from typing import IO
 from pathmlm.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
+info_once, warn_once = cache(log.info), cache(log.warning)  # a file is opened again for each epoch
 
 MAX_ROW = 2**24
 """Characters in one row. A long novel has a fifth of that."""
@@ -74,17 +75,15 @@ def open_lines(path: Path, start: list[int] | None = None) -> Iterator[Lines]:
 
 
 def _encoding(sample: bytes, path: Path) -> str:
-    """Windows-1252 only where next to nothing reads as UTF-8: a damaged UTF-8 file must not turn into other letters."""
+    """Name the sample's encoding. It is Windows-1252 only where next to nothing reads as UTF-8.
+
+    charset-normalizer and chardet rule out UTF-8 at one damaged byte, which turns every accent into other letters.
+    """
     if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-32" if sample.startswith(codecs.BOM_UTF32_LE) else "utf-16"
     text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, final=len(sample) < SAMPLE)
     undecodable = text.count("\ufffd")
     if undecodable <= 10 * (len(text) - len(text.encode("ascii", "ignore")) - undecodable):
         return "utf-8-sig"
-    _note_windows(path)
+    warn_once("%s is not UTF-8. Reading it as Windows-1252; if it is something else, save it as UTF-8.", path)
     return "cp1252"
-
-
-@cache
-def _note_windows(path: Path) -> None:
-    log.warning("%s is not UTF-8. Reading it as Windows-1252; if it is something else, save it as UTF-8.", path)
