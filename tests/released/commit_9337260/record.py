@@ -10,7 +10,6 @@ import os
 import shutil
 import sys
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -24,34 +23,45 @@ SOURCES = [
 GENERATE = [
     *({"order": order, "steps": 4, "paths": paths} for order in ORDERS for paths in (1, 3)),
     *({"order": order, "steps": 3, "paths": 6, "proposals": "exact"} for order in ("confidence", "left_to_right")),
-    {"steps": 3, "lengths": 3, "paths": 2, "choice": "rescore"},
     {"steps": 3, "samples": 3, "top_k": 5, "choice": "consensus"},
     {"steps": 4, "temperature": 0.8, "top_p": 0.9, "paths": 2, "seed": 3},
-    {"threshold": 0.6},
 ]
 CONTINUE = [
     {"max_tokens": 10, "block": 4, "steps": 2, "paths": 2},
     {"max_tokens": 6, "method": "left_to_right", "beams": 3},
     {"max_tokens": 6, "method": "left_to_right", "top_k": 4},
     {"method": "gibbs", "length": 5, "iterations": 12},
-    {"method": "gibbs", "length": 4, "iterations": 4, "metropolis": True},
 ]
-SCORE = [{"scorer": name} for name in ("span", "left_to_right", "elbo", "path", "learned")]
+SCORE = [{"scorer": name} for name in ("span", "left_to_right", "elbo", "path")]
 SCORE.append({"scorer": "path", "orders": 3})
 OPTIONS = [" Expect rain in Oslo on Monday.", " It will be sunny.", " Expect sun in Rome on Friday."]
-RUNS = ("finetune", "path")
-PARTIAL = ["generate", "paths", "--input", "validation.jsonl", "--top_k", "5", "--output", "out.jsonl"]
+
+COMMON = "--data.train train.jsonl --data.global_batch_size 8 --data.cache_dir cache --trainer.accelerator cpu"
+PATH = "--stage path --path.teacher.cache_dir cache --path.pair_every 2 --path.reward chrf"
+SHORT = "--trainer.max_steps 6 --checkpoint.every_steps 3 --data.micro_batch_size 4 --optimizer.learning_rate 0.001"
+
+
+def command(name, start, flags):
+    return f"train --run_dir runs/{name} --model.name {start} {COMMON} {flags}".split()
+
+
+RUNS = {
+    "finetune": command("finetune", "pairs", SHORT),
+    "path": command("path", "pairs", f"{SHORT} {PATH} --path.likelihood path --path.teacher.sources 12"),
+}
+"""The command of each run that is stored after three of its six steps."""
 
 
 def results(load):
     """What a release computes from the models in the working folder."""
     pairs, text = load("paths", device="cpu"), load("text", device="cpu")
-    found = [pairs.generate(SOURCES, **settings) for settings in GENERATE]
-    found += [text.generate(["expect rain", "on monday ,"], **settings) for settings in CONTINUE]
-    found.append(pairs.fill("Expect [MASK] [MASK] Oslo [MASK] [MASK], at [MASK].", source=SOURCES[0], steps=3, paths=2))
-    fields = ("text", "passes", "path", "score")
-    generated = [[[asdict(result)[name] for name in fields] for result in own] for own in found]
-    return {"generated": generated, "scores": [pairs.score(SOURCES[0], OPTIONS, **settings) for settings in SCORE]}
+    found = {f"paths {own}": pairs.generate(SOURCES, **own) for own in GENERATE}
+    found |= {f"text {own}": text.generate(["expect rain", "on monday ,"], **own) for own in CONTINUE}
+    gaps = "Expect [MASK] [MASK] Oslo [MASK] [MASK], at [MASK]."
+    found["fill"] = pairs.fill(gaps, source=SOURCES[0], steps=3, paths=2)
+    generated = {case: [[one.text, one.passes, one.path, one.score] for one in own] for case, own in found.items()}
+    scores = {f"score {own}": pairs.score(SOURCES[0], OPTIONS, **own) for own in SCORE}
+    return {"generated": generated, "scores": scores}
 
 
 def record():
@@ -62,32 +72,22 @@ def record():
     from pathmlm.cli import main
     from tests.tiny import ROWS, save_tiny, write_rows
 
-    def train(name, start, *flags):
-        common = "--data.train train.jsonl --data.global_batch_size 8 --data.cache_dir cache --trainer.accelerator cpu"
-        main(["train", "--run_dir", f"runs/{name}", "--model.name", start, *common.split(), *map(str, flags)])
-
     torch.set_num_threads(1)
     os.chdir(tempfile.mkdtemp())
     save_tiny("start", "bert", spread=0.05, num_hidden_layers=2, hidden_size=24, intermediate_size=32)
     write_rows(Path("train.jsonl"), ROWS[:60])
-    write_rows(Path("validation.jsonl"), ROWS[60:80])
     write_rows(Path("text.jsonl"), [{"text": text} for row in ROWS[:60] for text in row["references"]])
-    long = "--trainer.max_steps", 1200, "--optimizer.learning_rate", 0.008
-    train("pairs", "start", *long)
-    train("text", "start", *long, "--data.train", "text.jsonl", "--objective.name", "prefix_suffix")
+    long = "--trainer.max_steps 1200 --optimizer.learning_rate 0.008"
+    main(command("pairs", "start", long))
+    main(command("text", "start", f"{long} --data.train text.jsonl --objective.name prefix_suffix"))
     shutil.copytree("runs/pairs/model", "pairs")
-    stage = "--stage", "path", "--path.teacher.cache_dir", "cache", "--path.pair_every", 2, "--path.reward", "chrf"
-    train("paths", "pairs", *stage, "--trainer.max_steps", 30, "--optimizer.head_learning_rate", 0.01)
+    main(command("paths", "pairs", f"{PATH} --trainer.max_steps 30 --optimizer.head_learning_rate 0.01"))
     shutil.copytree("runs/paths/model", "paths")
     shutil.copytree("runs/text/model", "text")
     found = results(pathmlm.load)
 
-    # Two runs, each stopped after three of its six steps.
-    short = "--trainer.max_steps", 6, "--checkpoint.every_steps", 3, "--data.micro_batch_size", 4
-    short += "--optimizer.learning_rate", 0.001
-    train("finetune", "pairs", *short)
-    train("path", "pairs", *short, *stage, "--path.likelihood", "path", "--path.teacher.sources", 12)
-    for name in RUNS:
+    for name, words in RUNS.items():
+        main(words)
         run = Path("runs", name)
         found[name] = {"metrics": (run / "metrics.csv").read_text()}
         weights = load_file(run / "model/model.safetensors") | load_file(run / "model/pathmlm_heads.safetensors")
@@ -96,15 +96,6 @@ def record():
             shutil.rmtree(run / part)
         (run / "checkpoints/step-00000006.ckpt").unlink()
         (run / "checkpoints/.lock").unlink(missing_ok=True)
-
-    # An output file, stopped after 17 of its 20 rows.
-    Path.replace, replace = lambda *_: None, Path.replace
-    main(PARTIAL)
-    Path.replace = replace
-    (partial,) = Path().glob("*.partial")
-    lines = partial.read_text().splitlines(keepends=True)
-    partial.write_text("".join(lines[:17]))
-    found["output"] = [json.loads(line)["text"] for line in lines]
 
     for folder in ("start", "cache", "runs/pairs", "runs/paths", "runs/text"):
         shutil.rmtree(folder)
