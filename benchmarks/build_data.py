@@ -15,8 +15,8 @@ from itertools import chain
 from pathlib import Path
 from urllib.request import urlopen
 
-import conversions
-from conversions import Row, grouped
+from common import conversions
+from common.conversions import Row, grouped
 from datasets import load_dataset
 
 from pathmlm.files import atomic

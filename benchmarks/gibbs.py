@@ -8,11 +8,11 @@ import json
 import re
 from pathlib import Path
 
-import diversity
 import numpy as np
 import torch
 import transformers
-from tables import header, row
+from common import diversity
+from common.tables import header, row
 
 import pathmlm
 from pathmlm.data.readers.shards import read_records

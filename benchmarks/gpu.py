@@ -23,11 +23,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import peers
 import torch
 import transformers
-from tables import header, row
-from timing import Times, clock
+from common import peers
+from common.tables import header, row
+from common.timing import Times, clock
 
 import pathmlm
 from pathmlm.inference.loading import DTYPES, default_precision
@@ -112,7 +112,7 @@ def decoding(pools: dict[str, Pool], size: Size) -> None:
 
 def training(folder: Path, model: Path, size: Size) -> None:
     """Sources of 32 to 256 tokens and targets of 16 to 64."""
-    from trainer import race  # Lightning is of no use to the other processes
+    from common.trainer import race  # Lightning is of no use to the other processes
 
     rng, file = np.random.default_rng(0), folder / "rows.jsonl"
     with file.open("w") as rows:

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from tables import header, row
+from common.tables import header, row
 
 TINY = {
     "vocab_size": 1000,
@@ -47,8 +47,9 @@ if __name__ == "__main__":
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", CUDA_VISIBLE_DEVICES="")
     with tempfile.TemporaryDirectory() as scratch:
         # In a process of its own: a child's peak memory counts from its parent's.
-        save = f"from peers import *; save_pair_model(Path('{scratch}/model'), transformers.BertConfig(**{TINY}))"
-        subprocess.run([sys.executable, "-c", save], cwd=Path(__file__).parent, check=True)
+        save = f"save_pair_model(Path('{scratch}/model'), transformers.BertConfig(**{TINY}))"
+        code = f"from common.peers import *; {save}"
+        subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
         header("Command", "Rows at 1×", "MB at 1×", "MB at 10×", "CPU seconds at 1×", "CPU seconds at 10×")
         for name, (count, command) in COMMANDS.items():
             megabytes, seconds = zip(*(measure(command, n, Path(scratch)) for n in (count, 10 * count)), strict=True)

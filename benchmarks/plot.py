@@ -1,6 +1,6 @@
 """Draws BLEU against passes, from the JSON of `pathmlm compare`.
 
-python benchmarks/plot.py runs/texts/e2e.json docs/e2e.svg
+python benchmarks/plot.py runs/e2e.json docs/images/e2e.svg
 """
 
 import json

@@ -8,7 +8,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from tables import header, row
+from common.tables import header, row
 from transformers import AutoTokenizer
 
 from pathmlm.data.schema.columns import Columns

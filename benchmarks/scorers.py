@@ -1,16 +1,15 @@
-"""An untouched model's scorers, with and without PMI, on rows that no result is reported on.
+"""An untouched model's scorers, on rows that no result is reported on.
 
 python benchmarks/scorers.py --data_dir DATA
 """
 
 import argparse
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
+from common.reports import Marks, marks
+from common.tables import header, row
 from lm_eval.tasks import TaskManager
-from reports import Marks, marks
-from tables import header, row
 
 from pathmlm.evaluation.harness.models import HarnessModel
 from pathmlm.evaluation.harness.tasks import Tasks
@@ -57,15 +56,13 @@ if __name__ == "__main__":
     executor = Executor(open_network(options.model, choose_placement("auto", options.precision)))
     manager = TaskManager()
     tasks = {name: spare_rows(options.data_dir, name, manager) for name in options.tasks}
-    # The journal spares the run with PMI the scores of the run without, and lets the command continue.
+    # The journal lets the command continue.
     journal, first = Journal(FOLDER / "journal", f"{options.model} {options.precision}"), None
     header("Scorer", *tasks, "Mean", "Against the first row")
     for name in options.scorers:
-        for pmi in False, True:
-            model = HarnessModel(executor, replace(SCORERS[name], pmi=pmi), journal=journal)
-            metric = "acc" if pmi else None  # PMI takes the place of dividing by the length
-            own = [marks(one.evaluate(model, options.rows), task, metric=metric) for task, one in tasks.items()]
-            mean = Marks([task for one in own for task in one.tasks])
-            first = first or mean
-            gain = "" if mean is first else f"{mean - first:+.1f}"
-            row(f"`{name}`" + ", PMI" * pmi, *(f"{one.value:.1f}" for one in own), f"{mean:.1f}", gain)
+        model = HarnessModel(executor, SCORERS[name], journal=journal)
+        own = [marks(one.evaluate(model, options.rows), task) for task, one in tasks.items()]
+        mean = Marks([task for one in own for task in one.tasks])
+        first = first or mean
+        gain = "" if mean is first else f"{mean - first:+.1f}"
+        row(f"`{name}`", *(f"{one.value:.1f}" for one in own), f"{mean:.1f}", gain)

@@ -12,12 +12,12 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import peers
 import torch
 import transformers
-from tables import header, row
-from timing import Times, clock, in_turn, matmul_rate
-from trainer import race
+from common import peers
+from common.tables import header, row
+from common.timing import Times, clock, in_turn, matmul_rate
+from common.trainer import race
 
 import pathmlm
 from pathmlm.model.architectures import linear_flops

@@ -1,13 +1,12 @@
-"""How long training takes to tokenise many rows, against another checkout of pathmlm.
+"""How long training takes to tokenise many rows.
 
-python benchmarks/tokenizing.py --data_dir DATA --against FOLDER
+python benchmarks/tokenizing.py --data_dir DATA
 
 One step of a tiny model with RoBERTa's tokenizer is timed on many rows and on few. The difference is the data's part.
 """
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,21 +15,20 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import transformers
-from tables import header, row
-from timing import Times, in_turn
+from common.tables import header, row
+from common.timing import Times, in_turn
 
 from pathmlm.data.readers.shards import read_records
 
 FEW = 100
 
 
-def train(code: Path, rows: int, folder: Path) -> None:
+def train(rows: int, folder: Path) -> None:
     """With a new cache each time."""
     with tempfile.TemporaryDirectory() as run:
         flags = f"--model.name {folder}/model --data.train {folder}/{rows}.jsonl --trainer.max_steps 1 --run_dir run"
-        environment = os.environ | {"PYTHONPATH": str(code.resolve())}
         command = [sys.executable, "-m", "pathmlm", "train", *flags.split()]
-        subprocess.run(command, cwd=run, env=environment, check=True, stdout=sys.stderr)
+        subprocess.run(command, cwd=run, check=True, stdout=sys.stderr)
 
 
 def prepare(folder: Path, data: Path, rows: int) -> None:
@@ -50,20 +48,12 @@ def prepare(folder: Path, data: Path, rows: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--against", type=Path, required=True, help="A folder that holds the other `pathmlm/`.")
     parser.add_argument("--rows", type=int, default=400_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    versions = {"the other": options.against, "this": Path(__file__).parent.parent}
     with tempfile.TemporaryDirectory() as scratch:
         prepare(Path(scratch), options.data_dir, options.rows)
-        rivals = {
-            f"{name} {rows}": partial(train, code, rows, Path(scratch))
-            for name, code in versions.items()
-            for rows in (FEW, options.rows)
-        }
+        rivals = {name: partial(train, rows, Path(scratch)) for name, rows in (("few", FEW), ("many", options.rows))}
         times = in_turn(rivals, options.rounds, warm_up=0)
-    own = {name: Times(times[f"{name} {options.rows}"].values - times[f"{name} {FEW}"].values) for name in versions}
-    header("Checkout", "Seconds in all", "Of which for the rows", "Share of the other's")
-    for name, seconds in own.items():
-        row(name, f"{times[f'{name} {options.rows}']:.0f}", f"{seconds:.0f}", f"{seconds / own['the other']:.2f}")
+    header("Rows", "Seconds in all", "Of which for the rows")
+    row(f"{options.rows:,}", f"{times['many']:.0f}", f"{Times(times['many'].values - times['few'].values):.0f}")

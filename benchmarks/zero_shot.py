@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from common.reports import TASKS, Marks, marks, on_tasks
+from common.tables import header, row
+from common.timing import in_turn
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
-from reports import TASKS, Marks, marks, on_tasks
-from tables import header, row
-from timing import in_turn
 
 import pathmlm
 from pathmlm.evaluation.harness.baselines import BATCH_SIZE, baseline_backend

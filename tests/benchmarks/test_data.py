@@ -49,7 +49,7 @@ def test_the_sets_for_generation_are_written_as_pathmlm_reads_them(module, monke
 
 
 def test_questions_of_every_form(module):
-    convert = module("conversions")
+    convert = module("common.conversions")
     asked = {"id": "1", "question": "When?", "answers": [{"text": "1901", "answer_start": 28}]}
     paragraph = {"context": "It is a mill. It dates from 1901. It is old.", "qas": [asked]}
     (row,) = convert.squad(json.dumps({"data": [{"title": "Mill", "paragraphs": [paragraph]}]}))

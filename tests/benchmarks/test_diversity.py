@@ -1,7 +1,7 @@
 import pytest
 from nltk.translate.bleu_score import corpus_bleu
 
-from benchmarks.diversity import reference_bleu, self_bleu, unique_ngrams
+from benchmarks.common.diversity import reference_bleu, self_bleu, unique_ngrams
 from tests.tiny import ROWS
 
 TEXTS = [row["references"][i % 4].split()[: 3 + i % 9] for i, row in enumerate(ROWS[:60])]

@@ -8,7 +8,7 @@ import lightning
 import numpy as np
 import torch
 import transformers
-from timing import Times, clock
+from common.timing import Times, clock
 from torch.nn.utils.rnn import pad_sequence
 
 from pathmlm.data.collate import MaskedExample, Totals
