@@ -25,8 +25,11 @@ if __name__ == "__main__":
     header("Tokenizer", "Texts", "Changed", "In format version 1", "Tokens that differ from the tokenizer's own")
     for name in MODELS:
         layout = Layout(AutoTokenizer.from_pretrained(name), "pair", "prefix", 512)
-        encoded = {one: one.targets(texts) for one in (layout, replace(layout, version=1))}
-        changed = [sum(one.decode(ids) != t for ids, t in zip(own, texts, strict=True)) for one, own in encoded.items()]
+        encoded = {one: one.codec.encode(texts, [()] * len(texts)) for one in (layout, replace(layout, version=1))}
+        changed = [
+            sum(one.codec.decode(ids, ()) != t for ids, t in zip(own, texts, strict=True))
+            for one, own in encoded.items()
+        ]
         matchers = (SequenceMatcher(None, *both, autojunk=False) for both in zip(*encoded.values(), strict=True))
         same = sum(block.size for matcher in matchers for block in matcher.get_matching_blocks())
         row(name, len(texts), *changed, f"{1 - same / sum(map(len, encoded[layout])):.1%}")

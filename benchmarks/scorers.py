@@ -32,7 +32,6 @@ SCORERS = {
     "span": Scoring("span"),
     "left_to_right": Scoring("left_to_right"),
     "path": Scoring("path"),
-    "elbo": Scoring("elbo", draws=8),  # which cost about what the others do
 }
 FOLDER = Path("runs/outputs/scorers")
 

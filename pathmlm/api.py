@@ -1,6 +1,5 @@
 """The Python interface."""
 
-from pathmlm.data.readers.in_memory import Rows
 from collections.abc import Callable, Collection, Iterable, Mapping
 from inspect import Parameter, cleandoc, signature
 from os import PathLike
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import torch
 
+from pathmlm.data.readers.in_memory import Rows
 from pathmlm.data.schema.prompts import Messages, source_from, sources_from, text_of
 from pathmlm.data.schema.questions import question_prompt
 from pathmlm.decoding.config import NOT_FOR_FILLING, Decoding

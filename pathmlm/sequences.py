@@ -1,19 +1,12 @@
-"""Cutting a stream into batches, and working ahead on it."""
+"""Cutting a stream into batches of varying size, and working ahead on it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def batched(items: Iterable[Item], size: int) -> Iterator[tuple[Item, ...]]:
-    """`itertools.batched`, which Python 3.11 lacks."""
-    remaining = iter(items)
-    while batch := tuple(islice(remaining, size)):
-        yield batch
 
 
 def batched_within(sized: Iterable[tuple[Item, int]]) -> Iterator[list[Item]]:

@@ -9,9 +9,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.network import Network
-from pathmlm.model.runtime.int8 import Int8Linear
+from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear
 from pathmlm.model.runtime.optimize import replace_linears
-from pathmlm.model.runtime.prepacked import PrepackedLinear
 from pathmlm.text.layout import Layout
 
 SPECIAL = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>", "mask_token": "<mask>"}

@@ -11,11 +11,10 @@ import transformers
 from common.timing import Times, clock
 from torch.nn.utils.rnn import pad_sequence
 
-from pathmlm.data.collate import MaskedExample, Totals
+from pathmlm.data.collate import Counts, MaskedExample
 from pathmlm.model.architectures import linear_flops
-from pathmlm.training.config.parsing import parse
-from pathmlm.training.run.machine import data_workers
-from pathmlm.training.run.prepare import prepare
+from pathmlm.training.datamodule import data_workers
+from pathmlm.training.run.run import Run
 
 
 class Race(NamedTuple):
@@ -54,17 +53,19 @@ class Theirs(Stopwatch, transformers.TrainerCallback):
 
 
 def race(folder: Path, model: str | Path, file: Path, device: str, size: int, rounds: int, stride: int) -> Race:
-    """pathmlm has its defaults. On a GPU, Trainer is given the same: bf16, TF32, fused AdamW and data workers."""
+    """pathmlm has its defaults, but the model's own dropout as Trainer has.
+
+    On a GPU, Trainer is given the same: bf16, TF32, fused AdamW and data workers."""
     steps, on_gpu = (1 + rounds) * stride, device == "cuda"
     flags = {"run_dir": folder / "run", "model.name": model, "data.train": file, "data.cache_dir": folder}
     flags |= {"data.global_batch_size": size, "trainer.max_steps": steps, "trainer.devices": 1}
-    flags |= {"trainer.accelerator": device, "trainer.enable_progress_bar": "false"}
-    run, ours, theirs = prepare(*parse([f"--{k}={v}" for k, v in flags.items()])), Ours(stride), Theirs(stride)
+    flags |= {"trainer.accelerator": device, "trainer.enable_progress_bar": "false", "model.dropout": "null"}
+    run, ours, theirs = Run([f"--{k}={v}" for k, v in flags.items()]), Ours(stride), Theirs(stride)
     run.trainer.callbacks.append(ours)
     run.train()
 
-    collator = run.stage.collator(run.module.network, size)
-    batches = [collator.mask(step) for step in islice(run.stage.steps(run.splits, run.splits.train), steps)]
+    collator = run.stage.collator(size)
+    batches = [collator.mask(step) for step in islice(run.stage.steps(run.stage.splits.train), steps)]
     bf16 = run.trainer.precision == "bf16-mixed"
     settings = transformers.TrainingArguments(
         folder / "trainer",
@@ -86,13 +87,13 @@ def race(folder: Path, model: str | Path, file: Path, device: str, size: int, ro
     peer = transformers.Trainer(backbone, settings, collate, rows, callbacks=[theirs])
     peer.remove_callback(transformers.PrinterCallback)
     peer.train()
-    flops = [3 * linear_flops(backbone.config, own.tokens, own.masked) for own in map(Totals.of, batches[stride:])]
+    flops = [3 * linear_flops(backbone.config, own.tokens, own.masks) for own in map(Counts.of, batches[stride:])]
     return Race(ours.times(), theirs.times(), np.reshape(flops, (rounds, stride)).mean(1))
 
 
 def collate(rows: list[MaskedExample]) -> dict[str, torch.Tensor]:
-    ids = [torch.tensor([*row.example.source, *row.masked.inputs]) for row in rows]
-    gold = [torch.tensor(row.example.source + row.example.target) for row in rows]
+    ids = [torch.tensor(row.inputs) for row in rows]
+    gold = [torch.tensor(row.source + row.target) for row in rows]
     labels = [own.where(own != given, -100) for own, given in zip(gold, ids, strict=True)]
     padded = pad_sequence(ids, batch_first=True, padding_value=1)
     return {"input_ids": padded, "attention_mask": padded != 1, "labels": pad_sequence(labels, True, -100)}

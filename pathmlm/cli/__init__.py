@@ -3,6 +3,7 @@
 A verb imports torch only once its flags are parsed, so that help and typing mistakes do not wait for it.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -41,6 +42,7 @@ def main(arguments: list[str] | None = None) -> None:
     if verb == "--version":
         print(f"pathmlm {__version__}")
         return
+    gc.set_threshold(50_000)  # else a quarter of the time of importing torch goes to collecting garbage
     for name, value in CPU_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     if isinstance(sys.stdout, TextIOWrapper):

@@ -17,7 +17,7 @@ from pathmlm.inference.journal import journal_of
 from pathmlm.parser import Parser
 
 if TYPE_CHECKING:
-    from pathmlm.data.schema.rows import Row
+    from pathmlm.data.schema.roles import Row
     from pathmlm.evaluation.comparison.outputs import ModelSystem, Outputs
 
 EXAMPLE = "pathmlm compare runs/teacher runs/student --input test.jsonl --steps 2,4 --report comparison.html"
@@ -66,9 +66,12 @@ def _run(parsed: Namespace) -> None:
     from pathmlm.evaluation.comparison.scores import compare
     from pathmlm.evaluation.metrics import bleu_tokenizer, own_metrics
 
-    path, page = output_paths(parsed, filter(is_file_of_texts, (_split(system)[0] for system in parsed.systems)))
+    path, page = output_paths(
+        parsed, [system for system, *_ in map(_split, parsed.systems) if is_file_of_texts(system)]
+    )
     rows = read_references(parsed.input, settings_of(Columns, parsed.columns))[: parsed.limit]
-    own, outputs = own_metrics(parsed.metric, "--metric"), []
+    own = own_metrics(parsed.metric, "--metric")
+    outputs: list[Outputs] = []
     bleu_tokenizer([row.targets for row in rows], parsed.bleu_tokenizer)
     for system in [_system(system, parsed, rows) for system in parsed.systems]:  # all are checked before any decodes
         outputs += [system] if isinstance(system, Outputs) else system.outputs(path and journal_of(path))

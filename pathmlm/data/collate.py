@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from more_itertools import batched
 from torch import Tensor
 
 from pathmlm.data.cache.store import Example
-from pathmlm.data.sampling.sampler import Position
+from pathmlm.data.sampling.sampler import Item, Position
 from pathmlm.model.runtime.transfer import from_arrays, map_tensors, to_device
 from pathmlm.randomness import rng_at, seed_at
-from pathmlm.sequences import batched
 from pathmlm.text.layout import Layout
 from pathmlm.text.tokenizer import Ids
 

@@ -8,7 +8,7 @@ from pathmlm.errors import at_least, refuse, unknown
 
 DEFAULT_STEPS = 8
 ORDER_NAMES = ("confidence", "margin", "entropy", "left_to_right", "random", "spaced", "learned")
-PROPOSAL_NAMES = ("swap", "exact", "windows")
+PROPOSAL_NAMES = ("swap", "windows")
 CHOICE_NAMES = ("stored", "consensus")
 
 SEARCH = ("steps", "paths", "order", "proposals", "choice", "samples")
@@ -27,7 +27,7 @@ LISTS = ("stop", "include", "exclude")
 SITES = ("random_site", "sequential", "parallel")
 
 LIMITS = dict.fromkeys(("paths", "lengths", "samples", "n_best", "beams", "orders", "trailing_masks"), 1024)
-LIMITS |= dict.fromkeys(("steps", "length", "max_tokens", "block", "batch_size", "draws", "iterations"), 100_000)
+LIMITS |= dict.fromkeys(("steps", "length", "max_tokens", "block", "batch_size", "iterations"), 100_000)
 MAX_CANDIDATES = 4096
 MAX_PHRASES = 8
 
@@ -48,7 +48,7 @@ class Decoding:
     """What to keep first: confidence, spaced, margin, entropy, left_to_right, random, learned, or your own
     module.function. Default: learned if the model has an order head, else confidence."""
     proposals: str = "swap"
-    """How a path branches: `swap`, `exact` for the true best re-mask sets, or `windows` for whole stretches."""
+    """How a path branches: `swap` exchanges one kept token for another, and `windows` re-masks whole stretches."""
     choice: str | plugins.Choice = "stored"
     """How the final text is picked among the candidates: stored, consensus or your own module.function."""
     samples: int = 1
@@ -145,8 +145,6 @@ class Decoding:
         for name, table in tables.items():
             if (value := getattr(self, name)) is not None and value not in table:
                 yield unknown(name, value, table)
-        if self.proposals == "exact" and self.order in ("spaced", "learned"):
-            yield f"order `{self.order}` is not additive, so it has no exact proposals. Use proposals `swap`."
         if self.length is not None and self.lengths > 1:
             yield "length fixes the length, and lengths tries several. Give one of them."
         if self.judge and self.choice != "stored":

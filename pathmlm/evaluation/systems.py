@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from pathmlm.data.schema.prompts import prompt_for
-from pathmlm.data.schema.rows import Row
+from pathmlm.data.schema.roles import Row
 from pathmlm.decoding.config import Decoding
 from pathmlm.evaluation.harness.baselines import baseline_backend, baseline_kind
 from pathmlm.evaluation.metrics import generation_metrics, row_scores, signatures

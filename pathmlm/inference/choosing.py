@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from pathmlm.errors import InputError, RowCount
+from pathmlm.errors import InputError
+from pathmlm.inference.continuations import count_long
 from pathmlm.inference.devices import Executor
 from pathmlm.model.runtime.memory import batch_limit, inference_cost
 from pathmlm.scoring.config import Scoring
@@ -25,12 +26,8 @@ def prepare_questions(
     if any(len(options) < 2 for _, options in asked):
         raise InputError("scorer `choice` compares two options or more. To score one text, set scorer to `span`.")
     questions = encode_questions(layout, asked)
-    if long := RowCount(question.length > layout.max_length for question in questions):
-        found = f"{long} to answer are over the model's {layout.max_length} tokens."
-        if not settings.truncate:
-            raise InputError(f"{found} Set truncate to true to cut the left end of their contexts.")
-        log.warning("%s Cutting the left end of their contexts.", found)
-    return [fitted(layout, question, layout.max_length) for question in questions], long.count
+    cut = count_long((question.length for question in questions), layout, settings)
+    return [fitted(layout, question, layout.max_length) for question in questions], cut
 
 
 def choose(questions: Sequence[Question], settings: Scoring, executor: Executor) -> Iterator[list[float]]:

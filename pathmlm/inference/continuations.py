@@ -1,7 +1,7 @@
 """From texts to scores: fitting contexts to the model, and batching."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
@@ -34,14 +34,9 @@ def prepare(layout: Layout, pairs: Sequence[tuple[Source, str]], settings: Scori
     texts = [
         layout.continuation(prompt_for(layout, context).text, text, settings.trailing_masks) for context, text in pairs
     ]
-    too_long = RowCount(len(text.source) + len(text.target) > layout.max_length for text in texts)
-    if too_long:
-        found = f"{too_long} to score are over the model's {layout.max_length} tokens."
-        if not settings.truncate:
-            raise InputError(f"{found} Set truncate to true to cut the left end of their contexts.")
-        log.warning("%s Cutting the left end of their contexts.", found)
+    cut = count_long((len(text.source) + len(text.target) for text in texts), layout, settings)
     fitted = [t._replace(source=layout.shorten(t.source, layout.max_length - len(t.target), "end")) for t in texts]
-    return fitted, too_long.count
+    return fitted, cut
 
 
 def windows(layout: Layout, text: str, settings: Scoring) -> list[Continuation]:
@@ -77,3 +72,13 @@ def _score_batch(settings: Scoring, network: Network, texts: Sequence[Continuati
         logp, greedy = download(*scorer_for(settings).score(gold, scored, settings))
         scores = map(Score, map(check_number, logp.tolist()), greedy.tolist())
     return [next(scores) if text.scored else Score(0.0, True) for text in texts]
+
+
+def count_long(lengths: Iterable[int], layout: Layout, settings: Scoring) -> int:
+    """Refuse, or with `truncate` count, the texts that are longer than the model."""
+    if long := RowCount(length > layout.max_length for length in lengths):
+        found = f"{long} to score are over the model's {layout.max_length} tokens."
+        if not settings.truncate:
+            raise InputError(f"{found} Set truncate to true to cut the left end of their contexts.")
+        log.warning("%s Cutting the left end of their contexts.", found)
+    return long.count

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import chain, islice, tee
 from typing import NamedTuple
 
+from more_itertools import batched
+
 from pathmlm.data.schema.prompts import Prompt, Source, prompt_for, sources_from
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
@@ -17,7 +19,6 @@ from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
 from pathmlm.model.network import Network
 from pathmlm.plugins import code_hash
-from pathmlm.sequences import batched
 from pathmlm.text.tokenizer import Ids
 
 log = logging.getLogger(__name__)

@@ -1,13 +1,12 @@
 """Generating and infilling into an output, which the same call continues after an interruption."""
 
-from rich.console import Console
-from itertools import repeat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice, tee
+from itertools import islice, repeat, tee
 from pathlib import Path
 
-import tqdm
+from rich.console import Console
+from tqdm import tqdm
 
 from pathmlm.data.readers.shards import fingerprint_of
 from pathmlm.data.schema.prompts import Source, text_of

@@ -1,8 +1,8 @@
 """The one module that every pass goes through."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -44,7 +44,7 @@ class Output(NamedTuple):
 class Network(nn.Module):
     """A transformers masked LM, its layout, its output projection and our heads."""
 
-    OTHER_PASSES: tuple[str, ...] = ("run_heads",)
+    OTHER_PASSES: tuple[str, ...] = ("with_weights",)
     """The methods beside `forward` that use weights, which FSDP must gather for them."""
 
     def __init__(self, backbone: PreTrainedModel, layout: Layout) -> None:
@@ -122,13 +122,17 @@ class Network(nn.Module):
             values=self._read(states.index_select(0, read), batch, reader, source) if reader else {},
             hidden=states[batch.places] if hidden else ABSENT,
             source=source,
-            length_logits=sum(self._call_heads("length_logits", source)) if predict_length else ABSENT,
+            length_logits=self._sum_heads("length_logits", source) if predict_length else ABSENT,
             cache=tuple(attention.recorded) if attention.recorded else None,
         )
 
     def run_heads(self, method: str, features: Features, *arguments: object) -> list[Any]:
         """Call `losses`, `choose` or `rank` on every head that has it, with the features of an earlier pass."""
-        return self._call_heads(method, features._replace(embed=self._embed), *arguments)
+        return self.with_weights(partial(self._call_heads, method, features._replace(embed=self._embed), *arguments))
+
+    def with_weights(self, work: Callable[[], list[Any]]) -> list[Any]:
+        """Do work that uses weights. Tensors as arguments would make FSDP exchange the gradients a second time."""
+        return work()
 
     def banned(self) -> Tensor:
         """The projection's columns that are neither ordinary tokens nor the closing one."""
@@ -144,6 +148,9 @@ class Network(nn.Module):
         # Without autocast, since bf16 cannot tell neighbouring lengths apart.
         with torch.autocast("cpu" if self.device.type == "meta" else self.device.type, enabled=False):
             return [head(method, *arguments) for head in self.heads_with(method)]
+
+    def _sum_heads(self, method: str, *arguments: object) -> Tensor:
+        return reduce(torch.add, self._call_heads(method, *arguments))
 
     def _embed(self, ids: Tensor) -> Tensor:
         return self.backbone.get_input_embeddings()(ids).detach()
@@ -167,8 +174,8 @@ class Network(nn.Module):
         def read(chunk: Tensor, cells: Tensor) -> dict[str, Tensor]:
             logits = self.projection.logits(self.backbone, chunk).float()
             if source is not None and self.heads_with("token_logits"):
-                added = self._call_heads("token_logits", chunk.float(), cells // batch.places.shape[1], source)
-                logits = logits + sum(added)[:, self.projection.ids]  # type: ignore[index]
+                added = self._sum_heads("token_logits", chunk.float(), cells // batch.places.shape[1], source)
+                logits = logits + added[:, self.projection.ids]
             return reader(logits, cells)
 
         # A compiled graph would be compiled anew for each number of chunks.

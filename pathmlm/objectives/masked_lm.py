@@ -11,7 +11,7 @@ from pathmlm.data.collate import MaskedExample
 from pathmlm.model.heads.base import Features, Loss
 from pathmlm.model.network import Network
 from pathmlm.model.packed.batch import PackedBatch
-from pathmlm.model.packed.packing import first, lengths_of, pad
+from pathmlm.model.packed.packing import Sources, first, lengths_of, pad
 from pathmlm.objectives.losses import masked_loss, planner_weights
 from pathmlm.text.layout import Layout
 
@@ -60,17 +60,17 @@ def masked_lm_losses(network: Network, tensors: MaskedTensors, objective: Any) -
 
     def cross_entropy(logp: Tensor, weight: float) -> Loss:
         total = masked_loss(logp * weights, chosen, real.sum(-1), elbo).sum()
-        return Loss(total, "target_tokens", weight) if elbo else Loss(total, "masks", weight, count=chosen.sum())
+        return Loss(total, "target_tokens", weight) if elbo else Loss(total, "masks", weight, divisor=chosen.sum())
 
     losses = {"masked_loss": cross_entropy(values["logp"], 1 - smoothing)}
-    losses["accuracy"] = Loss(values["top"].sum(), weight=0, count=chosen.sum())
+    losses["accuracy"] = Loss(values["top"].sum(), weight=0, divisor=chosen.sum())
     if split:
         in_prefix = -output.values["logp"][:, :split].sum()
-        losses["prefix_loss"] = Loss(in_prefix, "masks", 1 - smoothing, count=inputs.read[:, :split].sum())
+        losses["prefix_loss"] = Loss(in_prefix, "masks", 1 - smoothing, divisor=inputs.read[:, :split].sum())
     if smoothing:
         spread = cross_entropy(values.pop("uniform"), smoothing)
         losses["smoothing_loss"] = spread._replace(
-            total=spread.total - output.values["uniform"][:, :split].sum(), count=None
+            total=spread.total - output.values["uniform"][:, :split].sum(), divisor=None
         )
     if network.heads_with("losses"):
         del values["top"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from pathmlm import plugins
 from pathmlm.data.cache.store import Example
-from pathmlm.data.collate import MaskedExample
+from pathmlm.data.collate import MaskedExample, Masking
 from pathmlm.text.layout import Layout
 
 SPANS = np.array([1, 2, 3])

@@ -20,7 +20,7 @@ def group_preference_loss(scores: Tensor, rewards: Tensor) -> Tensor:
 
 
 def calibration_loss(priority: Tensor, good: Tensor) -> Tensor:
-    """A loss that is least where `priority` is the log of the expected value of `good`, and 0 for a sure, right guess."""
+    """A loss that is least where `priority` is the log of the mean of `good`, and 0 for a sure, right guess."""
     return priority.exp() - good * (priority + 1)
 
 

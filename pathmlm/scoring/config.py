@@ -10,7 +10,7 @@ from pathmlm.errors import at_least, refuse
 if TYPE_CHECKING:  # `--help` must not wait for transformers
     from pathmlm.text.layout import Layout
 
-SCORER_NAMES = ("left_to_right", "path", "span", "elbo", "choice")
+SCORER_NAMES = ("left_to_right", "path", "span", "choice")
 DEFAULT_SCORER = "span"
 
 
@@ -19,25 +19,21 @@ class Scoring:
     """How to score a continuation."""
 
     scorer: str | plugins.Scorer | None = None
-    """span, left_to_right, path, elbo, choice (all options in one pass), or your own
+    """span, left_to_right, path, choice (all options in one pass), or your own
     module.function. Default: choice after training on questions, else span."""
     orders: int = 1
     """`path`: how many orders to keep."""
     span: int = 3
     """`span`: how many tokens are masked, from the scored one on. 1 is the pseudo-log-likelihood."""
-    draws: int = 32
-    """`elbo`: how many maskings to draw. All are enumerated where that takes no more passes."""
     trailing_masks: int = 2
     """Masks between the continuation and the closing token, for models that were not trained on pairs."""
-    seed: int = 0
-    """Decides the draws of `elbo`."""
     batch_size: int | None = None
     """The most continuations to score together. Default: as many as fill the device, counted in tokens."""
     truncate: bool = False
     """Cut the left end of a context that is too long, instead of refusing it."""
 
     def __post_init__(self) -> None:
-        problems = [*at_least(1, self, "orders", "span", "draws", "batch_size"), *at_least(0, self, "trailing_masks")]
+        problems = [*at_least(1, self, "orders", "span", "batch_size"), *at_least(0, self, "trailing_masks")]
         problems += over_limits(self)
         refuse([*plugins.problems("scorer", self.scorer, SCORER_NAMES), *problems])
 

@@ -22,7 +22,6 @@ class Maskings(NamedTuple):
     masked: np.ndarray  # [rows, width]
     read: np.ndarray
     """[rows, width]: the masks that count."""
-    weights: np.ndarray | None = None  # [rows]
 
 
 @dataclass
@@ -46,14 +45,12 @@ class GoldTexts:
         return cls(network, sources, source_index, lengths_of(targets), upload(tokens, network.device), tokens)
 
     def totals(self, maskings: Maskings) -> tuple[Tensor, Tensor]:
-        """For each text, the weighted sum of what its maskings read, and whether all of that ranks first."""
+        """For each text, the sum of what its maskings read, and whether all of that ranks first."""
         device = self.network.device
         masked, read = upload(maskings.masked, device), upload(maskings.read, device)
         same_as = self.equal_inputs(maskings.texts, maskings.masked)
         logp, top = self.read(maskings.texts, masked, read, maskings.read.sum(1), same_as)
         sums, top = logp.masked_fill(~read, 0).sum(-1), (top | ~read).all(-1)
-        if maskings.weights is not None:
-            sums = sums * upload(maskings.weights.astype(np.float32), device)
         # As a table of texts by maskings, since a GPU would add up scattered values in no fixed order.
         counts = np.bincount(maskings.texts, minlength=len(self.lengths))
         turns = np.arange(counts.max())

@@ -4,8 +4,7 @@ A text is greedy if every token was the most probable one wherever it was read.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from itertools import combinations
+from functools import partial
 from math import comb
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from pathmlm import plugins
 from pathmlm.decoding.search.beam import hash_weights, keep_best
 from pathmlm.model.packed.packing import first
 from pathmlm.model.runtime.transfer import upload
-from pathmlm.randomness import rng_at
 from pathmlm.scoring.config import DEFAULT_SCORER, Scoring
 from pathmlm.scoring.likelihood import GoldTexts, Maskings
 from pathmlm.scoring.plugged_in import plugged_in
@@ -32,30 +30,6 @@ def left_to_right(gold: GoldTexts, texts: Sequence[Continuation], settings: Scor
 def span(gold: GoldTexts, texts: Sequence[Continuation], settings: Scoring) -> tuple[Tensor, Tensor]:
     """Each token given all the others, except the next few (Samuel 2024)."""
     return _token_by_token(gold, texts, settings.span)
-
-
-def elbo(gold: GoldTexts, texts: Sequence[Continuation], settings: Scoring) -> tuple[Tensor, Tensor]:
-    """The mean log-likelihood over all orders, exact or estimated (LLaDA; Nie et al. 2025)."""
-    width = gold.tokens.shape[1]
-
-    @cache  # options of one length share their maskings, which lowers the variance of their differences
-    def maskings(source: tuple[int, ...], n: int) -> tuple[np.ndarray, list[float]]:
-        if 2**n - 1 <= settings.draws:
-            sets = [list(masked) for m in range(1, n + 1) for masked in combinations(range(n), m)]
-            weights = [1 / (len(masked) * comb(n, len(masked))) for masked in sets]
-        else:
-            rng = rng_at("elbo", settings.seed, source, n)
-            offset = rng.random()  # the sizes are evenly spaced, which lowers it too
-            sizes = [int((draw + offset) / settings.draws * n) + 1 for draw in range(settings.draws)]
-            sets, weights = [rng.permutation(n)[:m].tolist() for m in sizes], [n / (m * settings.draws) for m in sizes]
-        masked = np.zeros((len(sets), width), bool)
-        for row, positions in zip(masked, sets, strict=True):
-            row[positions] = True
-        return masked, weights
-
-    masks, weights = zip(*(maskings(text.source, text.scored) for text in texts), strict=True)
-    rows, masked = np.arange(len(texts)).repeat([len(own) for own in masks]), np.concatenate(masks)
-    return gold.totals(Maskings(rows, masked, masked, np.concatenate(weights)))
 
 
 def path(gold: GoldTexts, texts: Sequence[Continuation], settings: Scoring) -> tuple[Tensor, Tensor]:
@@ -101,7 +75,6 @@ SCORERS = {
     "left_to_right": ScoringMethod(left_to_right, lambda n, settings: n),
     "path": ScoringMethod(path, lambda n, settings: settings.orders),
     "span": ScoringMethod(span, lambda n, settings: n),
-    "elbo": ScoringMethod(elbo, lambda n, settings: min(2**n - 1, settings.draws)),
 }
 
 

@@ -10,8 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 from pathmlm.errors import InputError
 from pathmlm.text.codec import CODECS, TargetCodec
-from pathmlm.text.layout import Kind
-from pathmlm.text.tokenizer import Ids, TextTokenizer
+from pathmlm.text.tokenizer import Ids, Kind, TextTokenizer
 
 Attention = Literal["prefix", "full", "causal"]
 
@@ -54,7 +53,7 @@ class Layout(TextTokenizer):
         """Changes whenever the same text would give other tokens."""
         rules = json.loads(self._backend.to_str()) if self._backend else self.tokenizer.get_vocab()
         rules |= {"truncation": None, "padding": None}  # what the last call happened to ask for
-        ours = [self.kind, self.version, self.exact, self.conversational, self.cls_id, self.sep_id]
+        ours: list[object] = [self.kind, self.version, self.exact, self.conversational, self.cls_id, self.sep_id]
         ours += [] if self.codec_name == Layout.codec_name else [self.codec_name]
         return hashlib.sha256(json.dumps([*ours, rules], sort_keys=True).encode()).hexdigest()[:16]
 

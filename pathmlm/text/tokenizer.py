@@ -1,6 +1,5 @@
 """A transformers tokenizer, corrected so that text comes back from its tokens as it was written."""
 
-from pathmlm.text.wordpiece import WORD
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import PreTrainedTokenizerBase
 
-from pathmlm.text.wordpiece import WordPieceSpacing, usually_spaced
+from pathmlm.text.wordpiece import WORD, WordPieceSpacing, usually_spaced
 
 Ids = tuple[int, ...]
 Kind = Literal["pair", "text", "suffix"]

@@ -1,19 +1,18 @@
 """The dataloaders. The main process picks each step's examples, and workers turn them into micro-batches."""
 
-from torch.utils.data import DataLoader, Dataset
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
 from lightning import LightningDataModule, Trainer
+from torch.utils.data import DataLoader, Dataset
 
 from pathmlm.data.collate import Batch
 from pathmlm.data.sampling.sampler import Position
-from pathmlm.inference.generator import Generator
 from pathmlm.processes import STOP_SIGNALS, exit_with_parent
 from pathmlm.training.stages.base import Stage
 
@@ -64,7 +63,7 @@ class StageData(LightningDataModule):
             _AsGiven(),
             batch_size=None,
             sampler=islice(self.stage.steps(self.targets, used, self.positions), steps),
-            collate_fn=self.collator,  # type: ignore[arg-type]
+            collate_fn=self.collator,
             num_workers=data_workers(device, self.trainer.num_devices) if workers is None else workers,
             pin_memory=device.type == "cuda",
             worker_init_fn=_start_worker,

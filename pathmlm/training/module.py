@@ -92,7 +92,7 @@ class StageModule(LightningModule):
         """This micro-batch's part of the step's loss: the parts of all micro-batches and ranks add up to it."""
         total: Any = 0
         for name, loss in self.stage.losses(batch).items():
-            count = getattr(batch.counts, loss.per) if loss.count is None else loss.count
+            count = getattr(batch.counts, loss.per) if loss.divisor is None else loss.divisor
             self.metrics.add(name, *((0, 0) if batch.is_filler else (loss.total, count)))
             if loss.weight or getattr(loss.total, "requires_grad", False):  # DDP wants a gradient even at weight 0
                 total = total + loss.total * (loss.weight / getattr(batch.step_counts, loss.per))

@@ -12,7 +12,8 @@ from tqdm import tqdm
 from pathmlm.data.cache.store import Store
 from pathmlm.data.cache.tokenizing import Tokenizing
 from pathmlm.data.schema.conversations import Message
-from pathmlm.data.schema.rows import Corpus, Row, held_out_keys, without_empty
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import Corpus, held_out_keys, without_empty
 from pathmlm.errors import InputError, RowCount
 from pathmlm.files import atomic, writing
 from pathmlm.randomness import seed_at

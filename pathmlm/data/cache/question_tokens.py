@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from itertools import chain
 
+from more_itertools import batched
+
 from pathmlm.data.cache.store import Example, Store
 from pathmlm.data.cache.tokenizing import ROWS_AT_ONCE, Tokenizing
-from pathmlm.data.schema.rows import Row
+from pathmlm.data.schema.roles import Row
 from pathmlm.errors import InputError, RowCount
-from pathmlm.sequences import batched
 from pathmlm.text.questions import encode_questions, fitted
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 
 from pathmlm.data.cache.store import Example
-from pathmlm.data.schema.rows import Row
+from pathmlm.data.schema.roles import Row
 from pathmlm.errors import RowCount
 from pathmlm.text.layout import Layout
 

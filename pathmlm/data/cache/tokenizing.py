@@ -10,13 +10,16 @@ from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 
+from more_itertools import batched
+
 from pathmlm.data.cache.round_trip import RoundTrips
 from pathmlm.data.cache.store import Example, Store
 from pathmlm.data.schema.prompts import Source, prompt_for
-from pathmlm.data.schema.rows import Row, by_record, without_empty
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import by_record, without_empty
 from pathmlm.errors import InputError, RowCount
 from pathmlm.files import writing
-from pathmlm.sequences import batched, mapped_ahead
+from pathmlm.sequences import mapped_ahead
 from pathmlm.text.layout import Layout
 
 ROWS_AT_ONCE = 1024

@@ -8,9 +8,10 @@ from typing import Any
 
 from pathmlm.data.readers.shards import Record, Shard, read_records
 from pathmlm.data.schema.columns import Cells, Columns, QuestionColumns, known_names
-from pathmlm.data.schema.rows import Corpus, Row
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import Corpus
 from pathmlm.errors import InputError
-from pathmlm.text.layout import Kind
+from pathmlm.text.tokenizer import Kind
 
 DECIDING_ROWS = 1000
 """How many rows of a training set tell in which way its answers are written."""

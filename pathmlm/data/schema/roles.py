@@ -16,7 +16,7 @@ from pathmlm.data.schema.conversations import (
 )
 from pathmlm.data.schema.prompts import Source, text_of
 from pathmlm.errors import InputError
-from pathmlm.text.layout import Kind
+from pathmlm.text.tokenizer import Kind
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,10 @@ from pathmlm.data.readers.shards import Record, Shard, shards_of
 from pathmlm.data.readers.tables import Names
 from pathmlm.data.schema.columns import Cells, Columns, known_names
 from pathmlm.data.schema.prompts import Source
-from pathmlm.data.schema.roles import Input, input_of, kind_of, plain_pair_columns, rows_of
-from pathmlm.data.schema.rows import Row
+from pathmlm.data.schema.roles import Input, Row, input_of, kind_of, plain_pair_columns, rows_of
 from pathmlm.errors import InputError, RowCount
 from pathmlm.randomness import seed_at
-from pathmlm.text.layout import Kind
+from pathmlm.text.tokenizer import Kind
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,8 @@ from pathmlm.data.readers.lines import open_lines
 from pathmlm.data.readers.shards import read_records
 from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.prompts import text_of
-from pathmlm.data.schema.rows import Corpus, Row
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import Corpus
 from pathmlm.decoding.config import DEFAULT_STEPS, USED_BY, Decoding
 from pathmlm.errors import InputError, RowCount
 from pathmlm.inference.devices import Executor

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pathmlm.data.schema.rows import Row
+from pathmlm.data.schema.roles import Row
 from pathmlm.evaluation.comparison.outputs import Outputs
 from pathmlm.evaluation.metrics import resampled_metrics, resamples, row_scores, signatures
 from pathmlm.plugins import Metric

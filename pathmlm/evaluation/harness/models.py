@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM, CacheHook
+from more_itertools import batched
 
 from pathmlm.data.schema.conversations import conversation_of
 from pathmlm.data.schema.prompts import text_of
@@ -21,7 +22,6 @@ from pathmlm.inference.journal import Answer, Journal
 from pathmlm.model.autoregressive import require_masked
 from pathmlm.randomness import seed_at
 from pathmlm.scoring.config import DEFAULT_SCORER, Scoring
-from pathmlm.sequences import batched
 from pathmlm.settings import settings_from
 from pathmlm.text.layout import Continuation
 

@@ -73,7 +73,7 @@ class Loss(NamedTuple):
     per: Literal["examples", "masks", "target_tokens"] = "examples"
     weight: float = 1.0
     """At 0 it is only logged."""
-    count: Tensor | int | None = None
+    divisor: Tensor | int | None = None
     """What the logged value is divided by, where that is not the micro-batch's count of `per`."""
 
 

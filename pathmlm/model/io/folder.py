@@ -30,8 +30,8 @@ from pathmlm.model.autoregressive import AutoregressiveLayout, AutoregressiveNet
 from pathmlm.model.heads.registry import check_trusted
 from pathmlm.model.network import Network
 from pathmlm.text.codec import CODECS
-from pathmlm.text.layout import Attention, Kind, Layout
-from pathmlm.text.tokenizer import LAYOUT_VERSION
+from pathmlm.text.layout import Attention, Layout
+from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
 
 MANIFEST = "pathmlm.json"
 HEADS_FILE = "pathmlm_heads.safetensors"
@@ -88,7 +88,7 @@ def save_description(network: Network, folder: Path) -> None:
         layout.tokenizer.save_pretrained(folder)
     except Exception as error:  # the tokenizers library has no narrower class for a failed write
         raise OSError(first_line(error)) from error
-    manifest = {
+    manifest: dict[str, object] = {
         "format_version": layout.version,
         "layout": layout.kind,
         "attention": layout.attention,

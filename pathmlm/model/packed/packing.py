@@ -1,6 +1,6 @@
 """Building a `PackedBatch` on the host, from lengths alone. It is NumPy throughout, so it never waits for a device."""
 
-from collections.abc import Hashable, Iterable, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterable, Sequence, Sized
 from itertools import accumulate, chain
 from typing import Self
 
@@ -14,7 +14,7 @@ from pathmlm.text.tokenizer import Ids
 SMALLEST_BUCKET = 16
 
 
-def pad(rows: Sequence[Sequence[float]], dtype: type = np.int64, width: int | None = None) -> np.ndarray:
+def pad(rows: Sequence[Collection[object]], dtype: type = np.int64, width: int | None = None) -> np.ndarray:
     """[rows, width or the longest], filled with zeros on the right."""
     lengths = lengths_of(rows)
     grid = np.zeros((len(rows), width or lengths.max(initial=0)), dtype)

@@ -14,6 +14,7 @@ KEPT = (
     "optimizer.learning_rate",
     "optimizer.head_learning_rate",
     "path.order_head",
+    "path.pairs",
 )
 """Their defaults differ between stages or releases. A checkpoint holds those of its run."""
 TEACHER_RATES = {"t5": 1e-3, "mt5": 1e-3, "gpt2": 3e-4}

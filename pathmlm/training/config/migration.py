@@ -7,7 +7,11 @@ from typing import Any
 log = logging.getLogger(__name__)
 
 RETIRED = ("path.noise", "path.spacing", "path.order_target", "path.order_weight")
-REPLACED = {("path.teacher.choice", "rescore"): "stored", ("evaluation.scorer", "learned"): "path"}
+REPLACED = {
+    ("path.teacher.choice", "rescore"): "stored",
+    ("evaluation.scorer", "learned"): "path",
+    ("evaluation.scorer", "elbo"): "left_to_right",
+}
 
 
 def migrated(settings: Mapping[str, Any], origin: object) -> dict[str, Any]:
@@ -21,10 +25,12 @@ def migrated(settings: Mapping[str, Any], origin: object) -> dict[str, Any]:
                 "goes on, and any order head stays as it is. Train that with `stage: order`.",
                 origin,
             )
-        result |= {"path.pairs": None, "path.likelihood": "masked", "path.preference_weight": weight and 0.5}
+        result["path.pairs"] = "random"
+        if result.get("path.likelihood", "order") == "order":  # the preferences did not reach the tokens
+            result |= {"path.pairs": None, "path.preference_weight": weight and 0.5}
         result |= {} if in_path_stage else {"path.order_head": False}
-    elif result.get("path.likelihood") == "order":
-        del result["path.likelihood"]
+    if result.get("path.likelihood") == "order":
+        result["path.likelihood"] = "masked"
     for (key, retired), successor in REPLACED.items():
         if result.get(key) == retired:
             log.warning("%s: %s `%s` no longer exists. Using `%s`.", origin, key, retired, successor)

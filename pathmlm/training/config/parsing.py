@@ -1,6 +1,5 @@
 """A run's settings, from flags and files, or from Python."""
 
-from pathmlm.data.readers.in_memory import Rows
 import json
 from collections.abc import Mapping
 from dataclasses import fields
@@ -13,7 +12,7 @@ import yaml
 from jsonargparse import Namespace
 
 from pathmlm import plugins
-from pathmlm.data.readers.in_memory import as_data_set
+from pathmlm.data.readers.in_memory import Rows, as_data_set
 from pathmlm.errors import InputError, check_version, refuse, unknown
 from pathmlm.files import shipped_folder
 from pathmlm.parser import Parser

@@ -47,7 +47,8 @@ class PreparedRun:
         self.progress, self.start = self.folder.progress(), find_start(self.folder, given.resume)
         checkpoint = self.start.checkpoint if self.start else None
         config, options, self.recipe, self.defaults = parse(arguments, checkpoint and checkpoint["pathmlm"])
-        self.config, self.options = config, options | {"callbacks": [*listed(options.get("callbacks")), *callbacks]}
+        self.config, self.options = config, options
+        options["callbacks"] = [*listed(options.get("callbacks")), *callbacks]
         refuse([*config.problems(), *STAGES[config.stage](config).problems(), *trainer_problems(options, config.data)])
         self.machine = machine_settings(options, uses_cpu(options), checkpoint)
         devices = self._build_trainer()

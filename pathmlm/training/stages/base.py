@@ -5,10 +5,11 @@ from functools import partial
 
 import torch
 from lightning import Trainer
+from more_itertools import batched
 
 from pathmlm.data.cache.store import Store
 from pathmlm.data.collate import Batch, Collator
-from pathmlm.data.sampling.sampler import Position, from_store, from_streams
+from pathmlm.data.sampling.sampler import Item, Position, from_store, from_streams
 from pathmlm.errors import InputError, refuse, unknown
 from pathmlm.evaluation.metrics import GENERATION_METRICS, own_metrics
 from pathmlm.model.heads.base import Loss
@@ -17,7 +18,6 @@ from pathmlm.model.network import Network
 from pathmlm.objectives.masked_lm import masked_lm_losses, pack_masked
 from pathmlm.objectives.masking import masking_for
 from pathmlm.randomness import seed_at
-from pathmlm.sequences import batched
 from pathmlm.training.config.train import CheckpointConfig, TrainConfig
 from pathmlm.training.stages.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.starting_model import layout_kind, masked_lm, set_heads, set_up_network

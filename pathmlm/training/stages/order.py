@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pathmlm.data.cache.store import Example, Store
 from pathmlm.data.collate import Batch, Collator
+from pathmlm.data.sampling.sampler import Item
 from pathmlm.errors import InputError
 from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.heads.base import Features, Loss
@@ -119,13 +120,13 @@ class OrderStage(Stage):
         better, gains = rewards[:, :, None] > rewards[:, None], rewards - rewards[:, :1]
 
         def per_group(values: Tensor, weight: float = 0.0) -> Loss:
-            return Loss(values.sum(), weight=weight / (config.steps - 1), count=len(rewards))
+            return Loss(values.sum(), weight=weight / (config.steps - 1), divisor=len(rewards))
 
         return {
             "preference_loss": per_group(group_preference_loss(scores, rewards), config.preference_weight),
             "order_loss": per_group(direct, config.support_weight),
             "preference_accuracy": per_group(better & (scores[:, :, None] > scores[:, None]))._replace(
-                count=better.sum()
+                divisor=better.sum()
             ),
             "reward_gain": per_group(gains.gather(1, scores.argmax(-1, keepdim=True))),
             "best_reward_gain": per_group(gains.amax(-1)),

@@ -5,7 +5,7 @@ from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.stages.autoregressive import AutoregressiveStage
 from pathmlm.training.stages.base import Stage
 from pathmlm.training.stages.order import OrderStage
-from pathmlm.training.stages.path import PathStage
+from pathmlm.training.stages.path.stage import PathStage
 from pathmlm.training.stages.questions import QuestionStage
 from pathmlm.training.stages.splits import open_corpora
 

@@ -14,9 +14,11 @@ from pathmlm.data.readers.shards import fingerprint_of, shards_of
 from pathmlm.data.sampling.sampler import Position, Streaming
 from pathmlm.data.schema.columns import known_names
 from pathmlm.data.schema.questions import QuestionCorpus, holds_choices
-from pathmlm.data.schema.rows import Corpus, Row
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import Corpus
 from pathmlm.errors import InputError
-from pathmlm.text.layout import Kind, Layout
+from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Kind
 from pathmlm.training.config.train import DataConfig, TrainConfig
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from pathmlm.model.heads.base import ExampleLengths
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
 from pathmlm.model.network import Network
-from pathmlm.text.layout import Attention, Kind
+from pathmlm.text.layout import Attention
+from pathmlm.text.tokenizer import Kind
 from pathmlm.training.config.train import ModelConfig, TrainConfig
 
 log = logging.getLogger(__name__)

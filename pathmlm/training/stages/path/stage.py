@@ -20,11 +20,11 @@ from pathmlm.model.network import Network
 from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.stages.base import OPTIONAL_HEADS, Stage
-from pathmlm.training.stages.distillation import SOURCES_PER_FILE, distil
-from pathmlm.training.stages.preference import METRICS, PathPairs
+from pathmlm.training.stages.path.distillation import SOURCES_PER_FILE, distil
+from pathmlm.training.stages.path.preference import METRICS, PathPairs
+from pathmlm.training.stages.path.teacher import OtherTeacher, Teacher, teaching_method
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.splits import Corpora
-from pathmlm.training.stages.teacher import OtherTeacher, Teacher, teaching_method
 
 
 class PathStage(Stage):

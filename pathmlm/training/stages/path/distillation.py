@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lightning import Trainer
+from more_itertools import batched
 from tqdm import tqdm
 
 from pathmlm.data.cache.store import Example, Store
@@ -18,12 +19,12 @@ from pathmlm.files import write_text
 from pathmlm.model.runtime.memory import batch_limit, out_of_memory_advice
 from pathmlm.plugins import Reward
 from pathmlm.randomness import seed_at
-from pathmlm.sequences import batched, batched_within
+from pathmlm.sequences import batched_within
 from pathmlm.text.tokenizer import Ids
 from pathmlm.training.config.path import TeacherConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.distributed.timeouts import wait_for_all_ranks
-from pathmlm.training.stages.teacher import Teacher
+from pathmlm.training.stages.path.teacher import Teacher
 
 log = logging.getLogger(__name__)
 

@@ -68,11 +68,11 @@ class PathPairs:
         counted, count = upload(untied, policy.device), int(untied.sum())
         weight = config.preference_weight * self.step_examples / len(range(0, self.step_examples, config.pair_every))
         return {
-            "preference_loss": Loss((losses * counted).sum(), weight=weight, count=count),
-            "preference_accuracy": Loss(((margins > 0) * counted).sum(), weight=0, count=count),
-            "preference_margin": Loss((margins.detach() * counted).sum(), weight=0, count=count),
-            "tied_pairs": Loss(len(self.rows) - count, weight=0, count=len(self.rows)),
-            "reward": Loss(total_reward, weight=0, count=2 * len(self.rows)),
+            "preference_loss": Loss((losses * counted).sum(), weight=weight, divisor=count),
+            "preference_accuracy": Loss(((margins > 0) * counted).sum(), weight=0, divisor=count),
+            "preference_margin": Loss((margins.detach() * counted).sum(), weight=0, divisor=count),
+            "tied_pairs": Loss(len(self.rows) - count, weight=0, divisor=len(self.rows)),
+            "reward": Loss(total_reward, weight=0, divisor=2 * len(self.rows)),
         }
 
     def _starts(self, row: MaskedExample, source: int) -> Iterator[Start]:

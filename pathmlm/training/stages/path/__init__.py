@@ -1,0 +1,1 @@
+"""The path stage: distillation from a teacher, and preferences between paths."""
