@@ -2,6 +2,7 @@ import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # before the libraries read it: no test may need the network
 
+import gc
 from functools import cache
 
 import pytest
@@ -13,6 +14,7 @@ from pathmlm.model.io.folder import save_network
 from tests.tiny import as_pair_model, save_tiny
 
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # as the command does
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -8,7 +8,7 @@ import torch
 
 import pathmlm
 from pathmlm.scoring.scorers import SCORERS
-from tests.released import record
+from tests.released.commit_9337260 import record
 from tests.tiny import assert_same_results
 from tests.training.runs import Runs
 

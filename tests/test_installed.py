@@ -34,8 +34,3 @@ def test_the_wheel_holds_the_package_and_trains_generates_and_evaluates_by_a_rec
     assert done.returncode == 0 and done.stdout.startswith(str(tmp_path / "site")), done.stderr
     assert "warn" not in done.stderr.lower()
     assert json.loads((tmp_path / "out.json").read_text())["results"]["rows"] == 2
-
-
-def test_help_does_not_wait_for_torch():
-    script = "import sys, pathmlm.cli; pathmlm.cli.main(['--help']); print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("False\n")

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import pathmlm
+from pathmlm.data.cache.store import Example
 from pathmlm.objectives.masking import masking_for
 from pathmlm.training.stages.rewards import find_reward
 from tests.tiny import ROOT, SOURCES, assert_same_results, write_rows
@@ -72,7 +73,9 @@ def test_a_wrong_result_gets_the_shape_that_is_wanted(network):
         with pytest.raises(pathmlm.InputError, match=message):
             call()
     with pytest.raises(pathmlm.InputError, match=r"booleans of shape \[3\]"):
-        masking_for(pathmlm.plugins.register(lambda tokens, rng: [0, 2]), 0)((5, 6, 7), network.layout, np.random)
+        masking_for(pathmlm.plugins.register(lambda tokens, rng: [0, 2]), 0)(
+            Example((), (5, 6, 7)), network.layout, np.random
+        )
 
 
 def test_an_order_in_the_working_folder_reaches_every_process(cli, pair_folder, tmp_path, monkeypatch):

@@ -132,3 +132,12 @@ def with_crf_head(network):
     for weight in network.add_head("crf").parameters():
         weight.data.normal_(0, 0.2)
     return network
+
+
+def targets_of(layout, texts):
+    """Each text's tokens as a target, where they do not depend on a source."""
+    return layout.codec.encode(texts, [()] * len(texts))
+
+
+def text_in(layout, tokens, source=()):
+    return layout.codec.decode(tokens, source)

@@ -72,7 +72,7 @@ def test_names_and_texts_stay_text_in_every_format(cli, pair_folder, data, tmp_p
 def test_an_interrupted_comparison_continues(cli, notes, pair_folder, data, monkeypatch):
     command = "compare", pair_folder, "--input", data, "--output", "out.md"
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("pathmlm.cli.compare.compare", lambda *_: 1 / 0)
+        patch.setattr("pathmlm.evaluation.comparison.scores.compare", lambda *_: 1 / 0)
         cli(*command)
     assert "Continuing: 6 of 6" in notes(*command)
 

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import pathmlm
+from pathmlm.cli import VERBS
 from pathmlm.training.config.parsing import parse
 from pathmlm.training.config.trainer import trainer_problems
 from tests.tiny import ROOT, ROWS, SOURCES, write_rows
@@ -59,7 +60,7 @@ def test_eval_gives_a_model_full_marks_on_its_own_texts(cli, pair_folder, tmp_pa
         ("generate MODEL --input missing.jsonl", "no such file: missing.jsonl"),
         ("generate runs/none/model --prompt a", "not a model folder"),
         ("eval MODEL", "either --tasks"),
-        ("eval MODEL --input DATA --scorer elbo", "--scorer applies only with --tasks"),
+        ("eval MODEL --input DATA --scorer path", "--scorer applies only with --tasks"),
         ("eval MODEL --tasks piqa --scorer spn", "Did you mean 'span'"),
         ("eval MODEL --input DATA --limit 0", "--limit must be at least 1"),
         ("train", "--data.train"),
@@ -89,12 +90,25 @@ def test_a_mistake_gets_one_message_and_writes_nothing(refused, pair_folder, tmp
 
 
 @pytest.mark.oldest
-def test_the_help_of_train_offers_only_what_is_taken(cli, capsys):
+def test_the_whole_help_of_train_offers_only_what_is_taken(cli, capsys):
     with pytest.raises(SystemExit):
-        cli("train", "--help")
+        cli("train", "--help-all")
     text = " ".join(capsys.readouterr().out.split())
-    assert "Default: 3, unless max_steps" in text and "deepspeed_stage_2" in text
+    assert "Default: 3, unless max_steps" in text and "deepspeed_stage_2" in text and "Adam's denominator" in text
     assert not [word for word in ("ModelCheckpoint", "DDPStrategy", "timedelta", "max_epochs = 1000") if word in text]
+
+
+def test_each_verbs_help_is_one_page_with_an_example_and_imports_no_large_library():
+    script = """
+import contextlib, sys, pathmlm.cli
+for verb in pathmlm.cli.VERBS:
+    with contextlib.suppress(SystemExit):
+        pathmlm.cli.main([verb, "--help"])
+print("usage:", {"torch", "transformers", "lightning", "lm_eval", "datasets"} & set(sys.modules))"""
+    _, *pages, imported = subprocess.check_output([sys.executable, "-c", script], text=True).split("usage:")
+    assert imported == " set()\n"
+    for verb, page in zip(VERBS, pages, strict=True):
+        assert page.count("\n") < 100 and f"\n  pathmlm {verb} " in page and "None" not in page
 
 
 def test_all_unknown_keys_of_a_config_file_are_reported_together(refused, tmp_path):
@@ -106,7 +120,7 @@ def test_all_unknown_keys_of_a_config_file_are_reported_together(refused, tmp_pa
 @pytest.mark.parametrize("file", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda file: file.name)
 def test_every_config_opens_with_its_command_and_is_valid(file):
     assert file.read_text().startswith("# pathmlm train --config")
-    config, options, _ = parse(
+    config, options, *_ = parse(
         ["--config", str(file), *["--data.train", "rows.jsonl"] * ("  train:" not in file.read_text())]
     )
     assert [*config.problems(), *trainer_problems(options, config.data)] == []

@@ -7,7 +7,7 @@ from pathmlm.model.io.folder import load_network
 from pathmlm.model.packed.packing import first, first_equal, lengths_of, pad
 from pathmlm.model.runtime import memory
 from pathmlm.model.runtime.fused import fuse_layers
-from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, Plain, as_pair_model
+from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, Plain, as_pair_model, targets_of
 
 TARGETS = ["It will be rainy in Oslo on Monday, at 12 degrees.", "Expect sun.", "Rome will see sun", "wind"]
 
@@ -15,7 +15,7 @@ TARGETS = ["It will be rainy in Oslo on Monday, at 12 degrees.", "Expect sun.", 
 def examples(layout):
     """Uneven lengths, far past ModernBERT's window of 3 each way, and one source with two targets."""
     sources = layout.sources([*SOURCES[:3], SOURCES[0]])
-    targets = [[layout.mask_id if i % 3 == 0 else t for i, t in enumerate(row)] for row in layout.targets(TARGETS)]
+    targets = [[layout.mask_id if i % 3 == 0 else t for i, t in enumerate(row)] for row in targets_of(layout, TARGETS)]
     return sources, targets
 
 
@@ -123,10 +123,10 @@ def test_the_length_head_reads_the_mean_state_of_the_source_alone(tiny, attentio
     network = as_pair_model(tiny("bert"), attention)
     packed, plain = Packed(network, *examples(network.layout)), Plain(network).model.base_model
     means = torch.stack([plain(torch.tensor([ids]))[0][0].mean(0) for ids in examples(network.layout)[0][:3]])
-    found = [network(packed.sources.pack_alone(), predict_length=True)]
+    head, found = network.heads["length"], [network(packed.sources.pack_alone(), predict_length=True)]
     found += [packed.run(predict_length=True)] if attention == "prefix" else []  # as in training
     for output in found:
-        torch.testing.assert_close(output.length_logits, network.heads["length"](means), atol=1e-4, rtol=0)
+        torch.testing.assert_close(output.length_logits[:3], means @ head.weight.T + head.bias, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("architecture", [*PREFIX_ARCHITECTURES, "deberta-v2"])
@@ -140,7 +140,7 @@ def test_activation_checkpointing_recomputes_and_gives_the_same_gradients(tiny, 
             if isinstance(module, torch.nn.Linear):
                 module.register_forward_pre_hook(lambda *_: calls.append(1))
         torch.manual_seed(0)
-        logp = packed.run(read_gold(packed.tokens)).values["logp"]
+        logp = packed.run(network.projection.label_reader(packed.tokens)).values["logp"]
         lengths = network(packed.sources.pack_alone(), predict_length=True).length_logits
         (logp.sum() + lengths.log_softmax(-1)[:, 5].sum()).backward()
         return {name: parameter.grad for name, parameter in network.named_parameters()}, len(calls)

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from pathmlm.model.heads.length import length_loss
+from pathmlm.model.projection import OutputProjection
 from pathmlm.objectives.losses import masked_loss
-from tests.tiny import Plain
+from tests.tiny import Plain, targets_of
 
 
 @pytest.mark.parametrize(
@@ -15,14 +16,14 @@ from tests.tiny import Plain
 def test_check_values(logits, p, loss):
     """The stated losses are those of the rounded probabilities."""
     first = torch.zeros(1, dtype=torch.long)
-    logp = read_gold(first[None])(torch.tensor([logits]), first)["logp"]
+    logp = OutputProjection(range(4), 4).label_reader(first[None])(torch.tensor([logits]), first)["logp"]
     assert logp.exp().item() == pytest.approx(p, abs=5e-4)
     assert masked_loss(logp[None], torch.tensor([[True]]), torch.tensor([1])).item() == pytest.approx(loss, abs=1.5e-3)
 
 
 def test_the_expected_elbo_loss_is_the_mean_over_all_orders(network):
     layout, plain = network.layout, Plain(network)
-    source, gold = layout.sources(["Oslo"])[0], layout.targets(["Expect rain ."])[0]
+    source, gold = layout.sources(["Oslo"])[0], targets_of(layout, ["Expect rain ."])[0]
     n, orders = len(gold), list(permutations(range(len(gold))))
     total = 0
     for order, t in product(orders, range(n)):
@@ -33,7 +34,7 @@ def test_the_expected_elbo_loss_is_the_mean_over_all_orders(network):
     golds = torch.tensor(gold).expand(len(chosen), n)
     (sources, source_index), lengths = network.sources([source] * len(chosen)), torch.full([len(chosen)], n)
     batch = sources.pack(source_index, lengths.numpy(), n).with_targets(golds.masked_fill(chosen, layout.mask_id))
-    logp = network(batch.reading(chosen, int(chosen.sum())), read_gold(golds)).values["logp"]
+    logp = network(batch.reading(chosen, int(chosen.sum())), network.projection.label_reader(golds)).values["logp"]
     losses = masked_loss(logp, chosen, lengths, elbo=True)
     chances = torch.tensor([1 / n / comb(n, m) for m in chosen.sum(1).tolist()])
     assert (losses @ chances).item() == pytest.approx(total / len(orders), rel=1e-5)

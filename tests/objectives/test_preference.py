@@ -1,5 +1,4 @@
 import math
-from itertools import permutations
 
 import pytest
 import torch
@@ -9,18 +8,9 @@ from pathmlm.objectives.ordering import calibration_loss, support
 
 
 def test_the_preference_loss_by_hand():
-    tokens, order = torch.tensor([[0.5, -0.2], [-0.1, -0.3]]), torch.tensor([[0.0, 0.0], [-1.0, 2.0]])
-    losses, margins = preference_loss(tokens, order, beta=0.1, penalty=10)
-    assert margins.tolist() == pytest.approx([0.7, -2.8])
-    assert losses.tolist() == pytest.approx([math.log1p(math.exp(-0.07)) + 2, math.log1p(math.exp(0.28)) + 4])
-
-
-def test_plackett_luce_by_hand_and_as_a_distribution():
-    logits, allowed = torch.tensor([1.0, 2.0, 3.0, 9.0]).log().expand(6, 4, 4), torch.tensor([True, True, True, False])
-    picks = torch.tensor([[*order, 3] for order in permutations(range(3))])
-    chances = plackett_luce(logits, picks, torch.full((6,), 2), allowed.expand(6, 4)).exp()
-    assert chances[0].item() == pytest.approx(1 / 6 * 2 / 5)
-    assert chances.sum().item() == pytest.approx(1)
+    losses, margins = preference_loss(torch.tensor([[0.5, -0.2], [-0.3, -0.1]]), beta=0.1, penalty=10)
+    assert margins.tolist() == pytest.approx([0.7, -0.2])
+    assert losses.tolist() == pytest.approx([math.log1p(math.exp(-0.07)) + 2, math.log1p(math.exp(0.02)) + 4])
 
 
 def test_the_calibration_loss_is_least_at_the_log_of_the_rate():

@@ -137,12 +137,6 @@ def test_questions_train_alike_on_two_ranks_and_are_held_out_as_eval_reads_them(
     assert loss == pytest.approx(runs.metrics("one")[3, "validation/choice_loss"], abs=1e-4)
 
 
-def test_pmi_subtracts_the_score_after_a_context_that_says_nothing(tiny):
-    lm, options = pathmlm.load(tiny("roberta")), [" rain", " sun in Oslo"]
-    expected = [a - b for a, b in zip(lm.score("Oslo?", options), lm.score("Answer:", options), strict=True)]
-    assert lm.score("Oslo?", options, pmi=True) == pytest.approx(expected, abs=1e-4)
-
-
 def test_the_chat_template_is_the_format_that_the_model_learnt(cli, refused, network, pair_folder, tmp_path, own_tasks):
     chatting = load_network(pair_folder)
     chatting.layout = replace(chatting.layout, conversational=True)

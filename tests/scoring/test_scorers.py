@@ -1,9 +1,7 @@
 from functools import cache
 from itertools import permutations, product
-from statistics import fmean
 
 import pytest
-import torch
 
 from pathmlm import InputError, PathMLM
 from pathmlm.inference import continuations
@@ -12,7 +10,7 @@ from pathmlm.model.io.folder import load_network
 from pathmlm.model.runtime import memory
 from pathmlm.scoring.config import Scoring
 from pathmlm.scoring.scorers import SCORERS
-from tests.tiny import Plain, as_pair_model, as_suffix_model, with_order_head
+from tests.tiny import Plain, as_pair_model, as_suffix_model
 
 OPTIONS = [" rain", " sun in Rome", " wind on"]
 
@@ -48,7 +46,6 @@ def plain_scores(network, context, option):
         ({"scorer": "left_to_right"}, chain(range(n))),
         ({"scorer": "path"}, chain(easiest_first)),
         ({"scorer": "path", "orders": 50}, max(map(chain, permutations(range(n))))),
-        ({"scorer": "elbo"}, fmean(map(chain, permutations(range(n))))),
         ({"scorer": "span"}, sum(logp(i, range(i, i + 3)) for i in range(n))),
         ({"scorer": "span", "span": 1}, sum(logp(i, (i,)) for i in range(n))),
     ]
@@ -61,48 +58,9 @@ def test_each_scorer_equals_its_plain_form(any_network, context):
         assert ours == pytest.approx([value for _, value in cases], abs=5e-4), cases[0][0]
 
 
-@torch.no_grad()
-def plain_learned_score(network, context, option):
-    source, gold, n = network.layout.continuation(context, option, 2)
-    plain, masked, logp, seen = Plain(network), set(range(n)), torch.zeros(len(gold)), []
-    plain.model.base_model.register_forward_hook(lambda _, __, output: seen.append(output[0][:, len(source) :]))
-    while masked:
-        read = plain.logp(source, [network.layout.mask_id if i in masked else token for i, token in enumerate(gold)])
-        for i in masked:
-            logp[i] = read[i, gold[i]]
-        waiting = torch.tensor([[i in masked for i in range(len(gold))]])
-        priority = network.rank(
-            Predictions(seen[-1], torch.tensor([gold]), logp[None], waiting, torch.ones_like(waiting))
-        ).priority[0]
-        masked.remove(max(masked, key=priority.__getitem__))
-    return logp.sum().item()
-
-
-@pytest.mark.parametrize("context", ["Expect", ""])
-def test_the_learned_scorer_starts_as_path_and_then_follows_its_head(any_network, context):
-    lm, options = PathMLM(any_network), [*OPTIONS, " sun in Rome on Monday, at 12 degrees"]
-    with pytest.raises(InputError, match="no order head"):
-        lm.score(context, options, scorer="learned")
-    any_network.add_head("order")
-    easiest_first = pytest.approx(lm.score(context, options, scorer="path"), abs=5e-4)
-    assert lm.score(context, options, scorer="learned") == easiest_first
-    with_order_head(any_network).heads["order"].residual.weight.data *= 40
-    expected = [plain_learned_score(any_network, context, option) for option in options]
-    assert (
-        lm.score(context, options, scorer="learned") == pytest.approx(expected, abs=5e-4) and expected != easiest_first
-    )
-
-
-def test_sampled_elbo_is_unbiased(network):
-    lm, text = PathMLM(network), " sun in Rome on Monday"
-    estimates = [lm.score("Expect", text, scorer="elbo", draws=8, seed=seed)[0] for seed in range(150)]
-    assert len(set(estimates)) > 100
-    assert fmean(estimates) == pytest.approx(lm.score("Expect", text, scorer="elbo", draws=63)[0], rel=0.01)
-
-
 @pytest.mark.parametrize("scorer", SCORERS)
 def test_scores_do_not_depend_on_batching_or_neighbours(any_network, scorer, monkeypatch):
-    settings, any_network = Scoring(scorer, orders=2, draws=4), with_order_head(any_network)
+    settings = Scoring(scorer, orders=2)
     pairs = [(context, option) for context in ("Oslo", "It will be rainy, expect") for option in OPTIONS]
     texts, _ = continuations.prepare(any_network.layout, pairs, settings)
     together = [score.logp for score in continuations.score(texts, settings, Executor(any_network))]
@@ -128,6 +86,6 @@ def test_a_long_context_is_refused_or_loses_its_left_end(tiny):
 
 @pytest.mark.parametrize("scorer", SCORERS)
 def test_an_empty_continuation_is_certain_and_leaves_its_neighbours_alone(tiny, scorer):
-    lm = PathMLM(with_order_head(as_suffix_model(tiny("bert"))))
+    lm = PathMLM(as_suffix_model(tiny("bert")))
     assert lm.score("Oslo", "", scorer=scorer) == [0]
     assert lm.score("Oslo", ["", " rain"], scorer=scorer) == [0, *lm.score("Oslo", " rain", scorer=scorer)]

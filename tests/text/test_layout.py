@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from pathmlm.model.io.folder import load_network
+from tests.tiny import targets_of, text_in
 
 
 @pytest.fixture(params=["bert", "roberta"])
@@ -12,7 +13,7 @@ def layout(request, tiny):
 
 def test_a_pair_is_cls_source_sep_target_sep(network):
     layout = network.layout
-    ids = layout.sources(["Oslo rain"])[0] + layout.targets(["Expect sun"])[0]
+    ids = layout.sources(["Oslo rain"])[0] + targets_of(layout, ["Expect sun"])[0]
     assert " ".join(layout.tokenizer.convert_ids_to_tokens(ids)) == "[CLS] oslo rain [SEP] expect sun [SEP]"
 
 
@@ -20,13 +21,13 @@ def test_a_pair_is_cls_source_sep_target_sep(network):
 def test_a_continuation_keeps_its_first_token_wherever_the_space_is(layout, context, text):
     source, target, scored = layout.continuation(context, text, trailing_masks=2)
     assert [*source, *target[:scored], target[-1]] == layout.tokenizer("Expect rain in Oslo").input_ids
-    assert layout.decode(target[:scored]).lower() == "rain in oslo"
+    assert text_in(layout, target[:scored]).lower() == "rain in oslo"
     assert target[scored:-1] == (layout.mask_id,) * 2
 
 
 def test_after_pairs_a_continuation_is_tokenised_as_a_training_target(layout):
     layout = replace(layout, kind="pair")
-    target = layout.targets(["rain"])[0]
+    target = targets_of(layout, ["rain"])[0]
     assert layout.continuation("Oslo", " rain", 2) == (layout.sources(["Oslo"])[0], target, len(target))
 
 

@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pathmlm.data.cache.tokenizing import Tokenizing
-from pathmlm.data.schema.rows import Row
+from pathmlm.data.schema.roles import Row
 from pathmlm.text.masked_text import MaskedText
 from pathmlm.text.stops import Stops
 from tests.families import CHARACTERS, FAMILIES, WORDS, layout_of, tokenizer_of
+from tests.tiny import targets_of, text_in
 
 LITERALS = ["<s>", "</s>", "<pad>", "<unk>", "<mask>", "[SEP]", "[MASK]", "[UNK]", "##"]
 PARTS = st.sampled_from([*WORDS, *LITERALS]) | st.text(CHARACTERS, min_size=1, max_size=3)
@@ -32,8 +33,8 @@ def test_a_target_comes_back_as_written(family, kind, data):
     layout, text = layout_of(family, kind, trained=True), data.draw(ANY_TEXT if family == "byte-level" else SPACED)
     if family == "uncased":
         text = text.lower().replace("é", "e").replace("で", "す")
-    (target,) = layout.targets([text])
-    assert layout.decode(target, layout.sources([""])[0]) == text
+    (target,) = targets_of(layout, [text])
+    assert text_in(layout, target, layout.sources([""])[0]) == text
     assert not set(target[:-1]) & set(layout.special_ids)
 
 
@@ -42,7 +43,7 @@ def test_a_target_comes_back_as_written(family, kind, data):
 def test_any_target_comes_back_or_is_counted(family, text):
     layout = layout_of(family)
     counted = any("cannot hold the target in 1 of 1 rows" in note for note in notes(layout, text))
-    assert counted == (layout.decode(layout.targets([text])[0]) != text)
+    assert counted == (text_in(layout, targets_of(layout, [text])[0]) != text)
 
 
 @pytest.mark.parametrize("family", ["wordpiece", "byte-level", "sentencepiece"])
@@ -60,8 +61,8 @@ def test_a_continuation_joins_its_context_as_written(family, text, data):
 )
 def test_ordinary_spacing_keeps_the_tokens_of_pre_training(text):
     layout = layout_of("wordpiece")
-    (target,) = layout.targets([text])
-    assert (list(target), layout.decode(target)) == (layout.tokenizer(text).input_ids[1:], text)
+    (target,) = targets_of(layout, [text])
+    assert (list(target), text_in(layout, target)) == (layout.tokenizer(text).input_ids[1:], text)
 
 
 def test_other_spacing_takes_a_tokens_other_form_but_not_in_an_untouched_model():
@@ -80,17 +81,17 @@ def test_an_untouched_model_closes_its_quotes_however_long_ago_they_opened():
 
 def test_byte_level_targets_keep_their_indent_and_otherwise_their_tokens():
     layout, old = layout_of("byte-level"), layout_of("byte-level", version=1)
-    assert layout.decode(layout.targets(["  x = 1\n  y = 2\n"])[0]) == "  x = 1\n  y = 2\n"
-    assert layout.targets(["x = 1\n  y"]) == old.targets(["x = 1\n  y"])
-    assert layout.continuation("a", "  x", 0).target == layout.targets(["  x"])[0]
+    assert text_in(layout, targets_of(layout, ["  x = 1\n  y = 2\n"])[0]) == "  x = 1\n  y = 2\n"
+    assert targets_of(layout, ["x = 1\n  y"]) == targets_of(old, ["x = 1\n  y"])
+    assert layout.continuation("a", "  x", 0).target == targets_of(layout, ["  x"])[0]
 
 
 def test_version_1_keeps_its_tokens_and_its_decoding():
     for family, text in (("wordpiece", "9:30 , a"), ("byte-level", "  x\n"), ("sentencepiece", "a <s>12</s>")):
         layout = layout_of(family, version=1).for_training("pair", "prefix")
         ids = layout.tokenizer(" " + text.strip(), split_special_tokens=True).input_ids[1:]
-        assert layout.targets([text]) == [tuple(ids)] != layout_of(family).targets([text])
-        assert layout.decode(ids) == layout.tokenizer.decode(ids, skip_special_tokens=True).strip()
+        assert targets_of(layout, [text]) == [tuple(ids)] != targets_of(layout_of(family), [text])
+        assert text_in(layout, ids) == layout.tokenizer.decode(ids, skip_special_tokens=True).strip()
         assert layout.fingerprint() != layout_of(family).fingerprint()
         assert "keeps the tokens of an earlier pathmlm" in notes(layout, text)[0]
 
@@ -135,7 +136,7 @@ def test_the_model_sees_what_follows_a_mask_as_it_would_follow_a_word(family, ki
     (rain,) = layout.encode([" rain"])[0]
     target = MaskedText(layout, "in _. at _7x in _".replace("_", layout.tokenizer.mask_token)).target
     filled = tuple(rain if token == layout.mask_id else token for token in target)
-    assert filled == layout.targets(["in rain. at rain7x in rain"])[0]
+    assert filled == targets_of(layout, ["in rain. at rain7x in rain"])[0]
 
 
 def test_a_users_space_stays_before_a_token_that_has_none_and_chinese_gets_none():

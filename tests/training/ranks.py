@@ -16,8 +16,9 @@ import torch
 from lightning import Callback
 
 from pathmlm.cli import main
+from pathmlm.training.distributed import watchdog
 from pathmlm.training.module import StageModule
-from pathmlm.training.stages import distillation
+from pathmlm.training.stages.path import distillation
 from tests.tiny import ROOT
 
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -60,6 +61,7 @@ class Fault:
                 os.kill(os.getpid(), self.number)
 
         StageModule.training_step, torch.save = faulty_step, faulty_save
+        watchdog.GRACE = 3 if self.hangs else watchdog.GRACE
 
 
 class SlowTeacher:

@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from pathmlm.training.run.run import Run
 from tests.tiny import ROWS, write_rows
 from tests.training.ranks import start_ranks, torchrun
 
@@ -22,12 +23,15 @@ class Runs:
             *("train", "--run_dir", self.folder / name, "--model.name", self.model, "--data.train", self.data),
             *("--data.validation", self.validation, "--data.global_batch_size", 8, "--trainer.max_steps", 8),
             *("--trainer.accelerator", "cpu", "--trainer.precision", "32-true", "--trainer.val_check_interval", 3),
-            *("--checkpoint.every_steps", 2, "--optimizer.learning_rate", "1e-3"),
+            *("--checkpoint.every_steps", 2, "--optimizer.learning_rate", "1e-3", "--model.dropout", "null"),
             *("--data.cache_dir", self.folder / "data-cache", *flags),
         ]
 
     def train(self, name, *flags):
         return Path(self.cli(*self.command(name, *flags)).strip())
+
+    def prepared(self, name, *flags):
+        return Run([str(word) for word in self.command(name, *flags)[1:]])
 
     def launch(self, name, *flags, strategy="ddp", ranks=2, fault=None, environment=torchrun):
         """Real processes, one for each rank. Gives their exit statuses, and what they wrote to standard error."""
@@ -49,9 +53,10 @@ class Runs:
         torch.testing.assert_close(self.weights(name), self.weights(other), rtol=0, atol=5e-5)
 
     def path_stage(self):
-        """Trains a first stage, and gives the flags of a second."""
+        """Trains a first stage, and gives the flags of a second, with preferences between paths."""
         self.model = self.train("base", "--trainer.max_steps", 2)
-        return "--stage", "path", "--path.teacher.cache_dir", self.folder / "cache", "--path.pair_every", 2
+        pairs = "--path.pairs", "random", "--path.pair_every", 2
+        return "--stage", "path", "--path.teacher.cache_dir", self.folder / "cache", *pairs
 
     def weights(self, name):
         files = (self.folder / name / "model").glob("*.safetensors")

@@ -6,8 +6,10 @@ import pytest
 import torch
 from lightning import Callback
 
-from pathmlm.inference.continuations import prepare
-from pathmlm.training.config.parsing import parse
+from pathmlm.decoding.search.trace import Trace
+from pathmlm.training.optimizer import adamw
+from pathmlm.training.stages.base import Stage
+from pathmlm.training.stages.path.preference import PathPairs
 from tests.counting import counted
 from tests.tiny import ROWS, write_rows
 
@@ -26,12 +28,8 @@ class SecondStep(Callback):
             self.counting.close()
 
 
-def prepared(runs, *flags):
-    return prepare(*parse([str(word) for word in runs.command("run", *QUIET, *flags)[1:]]))
-
-
 def waits_of(runs, *flags):
-    run, step = prepared(runs, *flags), SecondStep()
+    run, step = runs.prepared("run", *QUIET, *flags), SecondStep()
     run.trainer.callbacks.append(step)
     run.train()
     assert step.counts.operations > 100
@@ -51,26 +49,23 @@ def test_fine_tuning_reads_nothing(runs, flags):
     assert waits_of(runs, *flags, "--data.micro_batch_size", 4) == []
 
 
-def test_the_path_stage_reads_its_roll_outs_once_with_the_masked_pass_queued_behind_them(runs, monkeypatch):
+def test_the_path_stage_reads_its_rollouts_once_with_the_masked_pass_queued_behind_them(runs, monkeypatch):
     flags, events = (*runs.path_stage(), "--path.likelihood", "path", "--path.reward", "chrf"), []
-    for owner, name in (
-        (path_module, "roll_out"),
-        (path_module.PathStageModule, "supervised_loss"),
-        (path_module, "pairs_of"),
-    ):
+    flags += "--path.teacher.sources", 0
+    for owner, name in ((PathPairs, "__init__"), (Stage, "losses"), (Trace, "beams")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, name=name, real=real: events.append(name) or real(*given))
     assert waits_of(runs, *flags) == ["numpy"]
-    assert events[:6] == ["roll_out", "supervised_loss", "pairs_of"] * 2
+    assert events[:6] == ["__init__", "losses", "beams"] * 2
 
 
 def test_a_step_runs_on_the_meta_device(runs, flags):
     """There, reading any value raises, and so does mixing in a tensor of the CPU."""
-    run, meta = prepared(runs, *flags), torch.device("meta")
+    run, meta = runs.prepared("run", *QUIET, *flags), torch.device("meta")
     network = run.module.network
-    (batch,) = run.stage.collator(network, 8)(next(run.stage.steps(run.splits, run.splits.train)))
+    (batch,) = run.stage.collator(8)(next(run.stage.steps(run.stage.splits.train)))
     network.train().to(meta)
-    optimizer = run.module.adamw(fused=False)
+    optimizer = adamw(network, run.config.optimizer, fused=False)
     run.module.loss(batch.to(meta)).backward()
     assert torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).is_meta
     optimizer.step()

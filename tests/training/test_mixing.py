@@ -6,8 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pathmlm.data.sampling.mixing import turns
-from pathmlm.inference.continuations import prepare
-from pathmlm.training.config.parsing import parse
 from tests.tiny import ROWS, write_rows
 
 STREAMED = "--data.streaming", "true", "--data.shuffle_window", 2
@@ -28,9 +26,9 @@ def two_sets(runs):
     ("flags", "count"), [((), 4), (("--data.weights", "[1,3]"), 24), (("--data.weights", "[1,3]", *STREAMED), 24)]
 )
 def test_each_set_gets_its_share_and_the_run_resumes_exactly(runs, crash, two_sets, flags, count):
-    run = prepare(*parse([str(word) for word in runs.command("run", *two_sets, *flags)[1:]]))
-    steps = islice(run.stage.steps(run.splits, run.splits.train), 4)
-    small = Counter(item[0][0].target for step in steps for item in step.items if len(item[0][0].source) == 3)
+    run = runs.prepared("run", *two_sets, *flags)
+    steps = islice(run.stage.steps(run.stage.splits.train), 4)
+    small = Counter(item[0][0].target for step in steps for item in step if len(item[0][0].source) == 3)
     assert list(small.values()) == [count // 4] * 4
     crash(6, *two_sets, *flags)
     for name in ("broken", "unbroken"):

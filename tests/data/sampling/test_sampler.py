@@ -13,8 +13,9 @@ from pathmlm.data.readers.shards import fingerprint_of, shards_of
 from pathmlm.data.sampling import shuffling as order
 from pathmlm.data.sampling.sampler import Position, Streaming, from_store
 from pathmlm.data.schema.columns import Columns
-from pathmlm.data.schema.rows import Corpus, Row
-from tests.tiny import ROWS, write_rows
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import Corpus
+from tests.tiny import ROWS, targets_of, write_rows
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_a_corpus_is_tokenised_once_and_again_when_anything_changes(tmp_path, ho
 def test_packing_keeps_every_token_and_closes_only_where_a_text_ends(how):
     layout, texts = replace(how.layout, kind="text"), ["rain " * count for count in (3, 4, 40, 2, 15, 1)]
     store = Tokenizing(layout, 16, False, True).store({"f": [Row(i, None, (t,)) for i, t in enumerate(texts)]}).finish()
-    assert [t for _, piece in store.examples() for t in piece] == [t for ids in layout.targets(texts) for t in ids]
+    assert [t for _, piece in store.examples() for t in piece] == [t for ids in targets_of(layout, texts) for t in ids]
     sizes = [[len(source) + len(piece) for source, piece in store[i]] for i in range(len(store))]
     assert sizes == [[5, 6], [16], [16], [12, 4], [16], [2, 3]]
 
@@ -94,7 +95,7 @@ def test_python_memory_does_not_grow_with_the_corpus(tmp_path, how, monkeypatch,
             items = Streaming(corpus, how, 256, 0).items(2, Position())
         else:
             store, _ = cached([corpus], str(count), how, 5, tmp_path)
-            items = from_store(store, store.references, 0, 2, 0)
+            items = from_store(store, [1], 0, 2, 0)
         assert sum(1 for _ in islice(items, count)) == count
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

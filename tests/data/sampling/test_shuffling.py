@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pathmlm.data.cache.store import Example, Store
-from pathmlm.data.collate import by_length, equal_parts
+from pathmlm.data.collate import MaskedExample, by_length, equal_parts
 from pathmlm.data.sampling import shuffling as order
 from pathmlm.data.sampling.shuffling import Shuffle
 
@@ -38,14 +38,8 @@ def test_targets_of_one_source_follow_each_other(store):
 
 
 def test_examples_are_sorted_by_length():
-    assert by_length([Example((i,), (0,) * length) for i, length in enumerate([9, 1, 8, 2, 7, 3])]) == [
-        1,
-        3,
-        5,
-        4,
-        2,
-        0,
-    ]
+    rows = [MaskedExample((i,), (0,) * n, (0,) * (n + 1), None) for i, n in enumerate([9, 1, 8, 2, 7, 3])]
+    assert [row.source[0] for row in by_length(rows)] == [1, 3, 5, 4, 2, 0]
 
 
 @given(st.lists(st.integers(1, 500), min_size=4), st.integers(1, 4))

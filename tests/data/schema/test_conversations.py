@@ -14,7 +14,7 @@ from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.prompts import prompt_for, source_from, text_of
 from pathmlm.data.schema.rows import Corpus, as_json_lines
 from tests.families import layout_of
-from tests.tiny import write_rows
+from tests.tiny import text_in, write_rows
 
 
 def chat(*texts, system=None):
@@ -81,7 +81,7 @@ def test_left_out_conversations_are_counted_as_rows_of_the_file(tmp_path):
     rows = [{"messages": chat(*texts)} for texts in ("abcdef", ["a", "", "c", "d"], "a")]
     store = Tokenizing(layout_of("byte-level"), 99, False, True).store({"f": corpus_of(tmp_path, *rows).rows()})
     assert (len(store), store.facts["notes"]) == (4, ["f: leaving out empty texts in 2 of 3 rows (row 2, 3)."])
-    assert layout_of("byte-level").decode(store[3][0].source) == "User: a\nUser: c"
+    assert text_in(layout_of("byte-level"), store[3][0].source) == "User: a\nUser: c"
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_the_oldest_turns_give_way_first_and_the_newest_question_last(family):
     ):
         (expected,) = layout.sources([text])
         assert prompt.tokens(layout, len(expected)) == expected
-    assert "rain" in layout.decode(prompt.tokens(layout, len(layout.sources([system + newest])[0]) - 1))
+    assert "rain" in text_in(layout, prompt.tokens(layout, len(layout.sources([system + newest])[0]) - 1))
 
 
 @pytest.mark.parametrize("kind", ["pair", "text"])
@@ -143,7 +143,7 @@ def test_training_cuts_a_conversation_as_generating_does_and_holds_it_out_as_one
     store, held = cached([corpus], "", Tokenizing(layout, 30, truncate=True, pack=True), 2, tmp_path / "cache")
     assert "Dropping their oldest turns first" in store.facts["notes"][0]
     kept = [row for row in corpus.rows() if row not in held and row.targets == ("d",)]
-    sources = [source for source, target in store.examples() if layout.decode(target) == "d"]
+    sources = [source for source, target in store.examples() if text_in(layout, target) == "d"]
     assert sources == layout.sources([row.source.splitlines()[-1] for row in kept]) != []
     assert sources == [prompt_for(layout, row.asked).tokens(layout, 27) for row in kept]
     (tmp_path / "held.jsonl").write_text(as_json_lines(held))

@@ -21,7 +21,7 @@ from pathmlm.data.schema.prompts import text_of
 from pathmlm.data.schema.rows import Corpus, as_json_lines, read_examples, read_references
 from pathmlm.data.schema.stdin import piped_inputs
 from tests.families import layout_of
-from tests.tiny import write_rows
+from tests.tiny import text_in, write_rows
 
 CHAT = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
 
@@ -48,7 +48,7 @@ def test_the_target_is_trained_on_and_the_references_judge(tmp_path):
     file, layout = write_rows(tmp_path / "a.jsonl", rows), layout_of("byte-level")
     store, held = cached([corpus_of(file)], "", Tokenizing(layout, 64, False, True), 1, tmp_path / "cache")
     ((source, target),) = store.examples()
-    assert (layout.decode(target), store.references(source)) == ("taught", ["gold", "silver"])
+    assert (text_in(layout, target), store.references(source)) == ("taught", ["gold", "silver"])
     (tmp_path / "held.jsonl").write_text(as_json_lines(held))
     for name in (file, str(tmp_path / "held.jsonl")):
         assert read_references(name, Columns())[0].targets == ("gold", "silver")

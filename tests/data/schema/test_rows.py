@@ -6,7 +6,8 @@ import pytest
 from pathmlm import InputError
 from pathmlm.data.cache.tokenizing import Tokenizing
 from pathmlm.data.schema.columns import Columns
-from pathmlm.data.schema.rows import Corpus, Row, held_out_keys, read_references, without_empty
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import Corpus, held_out_keys, read_references, without_empty
 from pathmlm.errors import RowCount
 from tests.tiny import write_rows
 

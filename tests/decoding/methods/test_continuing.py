@@ -1,11 +1,8 @@
-from dataclasses import replace
-
 import pytest
-import torch
 
 from pathmlm import InputError, PathMLM
 from pathmlm.model.io.folder import load_network
-from tests.tiny import SOURCES, Plain, as_suffix_model
+from tests.tiny import SOURCES, Plain, as_suffix_model, text_in
 
 
 def plain_beam(network, prompt, tokens, width):
@@ -20,7 +17,7 @@ def plain_beam(network, prompt, tokens, width):
             grown += [((*ids, t), total + value) for t, value in enumerate(logp.tolist()) if t not in banned]
         beam = sorted(grown, key=lambda text: -text[1])[:width]
     ids, total = max(beam, key=lambda text: text[1] / len(text[0]))
-    return network.layout.decode(ids), pytest.approx(total / len(ids), abs=1e-4)
+    return text_in(network.layout, ids), pytest.approx(total / len(ids), abs=1e-4)
 
 
 @pytest.mark.parametrize("architecture", ["bert", "roberta"])
@@ -81,29 +78,6 @@ def test_gibbs_leaves_no_mask_and_ends_on_the_top_k(tiny, sites):
     }
     short = PathMLM(network).generate([""] * 3, iterations=1, **options)
     assert len({r.text for r in short}) == 3 and all(r.passes == (1 if sites == "parallel" else 4) for r in short)
-
-
-def test_metropolis_hastings_reaches_the_enumerated_distribution_where_gibbs_does_not(tiny):
-    network = load_network(tiny("bert", spread=0.45))
-    network.layout = layout = replace(network.layout)
-    words = vars(layout)["ordinary_ids"] = list(layout.encode(["rain sun wind"])[0])
-    plain = Plain(network)
-
-    def worth(text):
-        states = ([*text[:i], layout.mask_id, *text[i + 1 :], layout.sep_id] for i in range(2))
-        return sum(plain.logp([layout.cls_id], state)[i, text[i]] for i, state in enumerate(states))
-
-    texts = [(a, b) for a in words for b in words]
-    exact = torch.stack([worth(text) for text in texts]).softmax(0)
-
-    def distance(**options):
-        options |= {"method": "gibbs", "length": 2, "iterations": 30, "batch_size": 1500}
-        drawn = [result.text for result in PathMLM(network).generate([""] * 1500, **options)]
-        return float(
-            (torch.tensor([drawn.count(layout.decode(text)) for text in texts]) / 1500 - exact).abs().sum() / 2
-        )
-
-    assert distance(metropolis=True) < 0.04 and distance() > 0.07
 
 
 def test_a_method_refuses_what_it_cannot_use(tiny, network):

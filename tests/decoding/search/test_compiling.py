@@ -43,12 +43,12 @@ def test_one_compilation_serves_any_rows_lengths_and_steps(tiny, graphs):
 
 CASES = [
     ("modernbert", "prefix", {"order": "learned", "paths": 3, "lengths": 2, "top_k": 9, "top_p": 0.9}),
-    ("bert", "full", {"order": "random", "paths": 2, "proposals": "exact", "length": 7}),
+    ("bert", "full", {"order": "random", "paths": 2, "proposals": "windows", "length": 7}),
     *(
         pytest.param("roberta", "prefix", options, marks=pytest.mark.full)
         for options in (
-            {"order": "spaced", "samples": 2, "choice": "rescore"},
-            {"order": "margin", "threshold": 0.1},
+            {"order": "spaced", "samples": 2},
+            {"order": "margin"},
             {"order": "entropy", "length": 20},
         )
     ),

@@ -16,7 +16,7 @@ from pathmlm.decoding.similarity import bleu
 from pathmlm.inference.batching import seeded
 from pathmlm.model.heads.base import Ranking
 from pathmlm.model.io.folder import load_network
-from tests.tiny import SOURCES, Plain, as_pair_model, with_order_head
+from tests.tiny import SOURCES, Plain, as_pair_model, text_in, with_order_head
 
 
 class PlainDecoder:
@@ -52,6 +52,7 @@ class PlainDecoder:
                 sets = sorted(
                     combinations(range(n), n * (steps - t) // steps), key=lambda s: sum(state[i][1] for i in s)
                 )
+                sets = [chosen for chosen in sets if len(set(chosen) - set(sets[0])) <= 1]
                 options += [[None if i in chosen else slot for i, slot in enumerate(state)] for chosen in sets[:k]]
             merged = {}
             for state in sorted(options, key=lambda state: -self.total(state)):
@@ -63,7 +64,7 @@ class PlainDecoder:
         return sum(slot[1] for slot in state if slot)
 
     def check(self, result, state):
-        assert result.text == self.layout.decode([slot[0] for slot in state])
+        assert result.text == text_in(self.layout, [slot[0] for slot in state])
         assert result.score == pytest.approx(self.total(state) / len(state), abs=1e-4)
 
 
@@ -74,7 +75,7 @@ def outcomes(network, **options):
     return Parallel(network, settings).search(list(jobs))
 
 
-@pytest.mark.parametrize("proposals", ["swap", "exact"])
+@pytest.mark.parametrize("proposals", ["swap", "windows"])
 @pytest.mark.parametrize(("length", "steps"), [(9, 1), (9, 4), (10, 10), (3, 8), (1, 2)])
 def test_one_path_is_mask_predict(network, length, steps, proposals):
     results = PathMLM(network).generate(SOURCES, length=length, steps=steps, proposals=proposals)
@@ -87,7 +88,7 @@ def test_one_path_is_mask_predict(network, length, steps, proposals):
 
 @pytest.mark.parametrize(("length", "steps", "paths"), [(7, 4, 3), (6, 3, 2), (4, 4, 500)])
 def test_path_selection_equals_a_plain_beam_and_with_room_for_all_paths_brute_force(network, length, steps, paths):
-    results = PathMLM(network).generate(SOURCES, length=length, steps=steps, paths=paths, proposals="exact")
+    results = PathMLM(network).generate(SOURCES, length=length, steps=steps, paths=paths)
     for source, result in zip(SOURCES, results, strict=True):
         plain = PlainDecoder(network, source)
         state, passes = plain.beam(length, steps, paths)
@@ -143,11 +144,10 @@ def test_the_length_beam_returns_the_best_of_the_likeliest_lengths(network):
     "options",
     [
         *({"order": order, "paths": 2} for order in ORDERS),
-        {"paths": 3, "lengths": 2, "proposals": "exact", "order": "confidence"},
+        {"paths": 3, "lengths": 2, "proposals": "windows", "order": "confidence"},
         {"temperature": 0.8, "top_k": 20, "top_p": 0.9, "paths": 2},
         {"samples": 3, "choice": "consensus"},
-        {"lengths": 3, "choice": "rescore"},
-        {"threshold": 0.1},
+        {"lengths": 3},
     ],
     ids=str,
 )
@@ -181,37 +181,11 @@ def test_special_tokens_stay_out_and_the_closing_one_comes_only_last(tiny, optio
         assert not set(outcome.best.tokens[:-1]) & set(layout.special_ids)
 
 
-@pytest.mark.parametrize("threshold", [0.001, 0.1, 1.0])
-def test_adaptive_steps_keep_all_above_the_threshold_and_at_least_one(network, threshold):
-    for source, result in zip(SOURCES, PathMLM(network).generate(SOURCES, length=12, threshold=threshold), strict=True):
-        plain, state, passes = PlainDecoder(network, source), [None] * 12, 0
-        while None in state:
-            filled, passes = plain.fill(state), passes + 1
-            bar = min(math.log(threshold), max(new[1] for new, old in zip(filled, state, strict=True) if not old))
-            state = [old or (new if new[1] >= bar else None) for new, old in zip(filled, state, strict=True)]
-        plain.check(result, state)
-        assert result.passes == passes
-
-
-def test_rescoring_picks_the_candidate_that_a_fresh_look_likes_best(network):
-    plain, layout = Plain(network), network.layout
-
-    def fresh_score(source, tokens):
-        states = [[layout.mask_id if j % 3 == i % 3 else t for j, t in enumerate(tokens)] for i in range(len(tokens))]
-        return sum(plain.logp(source, states[i])[i, token] for i, token in enumerate(tokens)) / len(tokens)
-
-    for source, outcome in zip(
-        layout.sources(SOURCES), outcomes(network, steps=2, lengths=4, choice="rescore"), strict=True
-    ):
-        assert outcome.best is max(outcome.candidates, key=lambda candidate: fresh_score(source, candidate.tokens))
-        assert outcome.passes == 4 * 2 + 4 * 3
-
-
 def test_consensus_picks_the_candidate_closest_to_the_others(network):
     for outcome in outcomes(network, steps=2, samples=5, top_k=3, choice="consensus"):
-        texts = [network.layout.decode(candidate.tokens) for candidate in outcome.candidates]
+        texts = [text_in(network.layout, candidate.tokens) for candidate in outcome.candidates]
         agreement = {text: sum(bleu(text, [other]) for other in texts) for text in texts}
-        assert agreement[network.layout.decode(outcome.best.tokens)] == pytest.approx(max(agreement.values()))
+        assert agreement[text_in(network.layout, outcome.best.tokens)] == pytest.approx(max(agreement.values()))
 
 
 def test_a_long_source_is_refused_or_cut_with_a_count(network, caplog):
@@ -229,7 +203,7 @@ def test_an_untouched_model_given_a_length_continues_the_prompt_in_parallel(tiny
     layout = network.layout
     logp = Plain(network).logp(layout.tokenizer("Oslo").input_ids[:-1], [layout.mask_id] * 3 + [layout.sep_id])[:3]
     logp[:, layout.special_ids] = -torch.inf
-    assert PathMLM(network).generate("Oslo", length=3, steps=1)[0].text == layout.decode(logp.argmax(-1).tolist())
+    assert PathMLM(network).generate("Oslo", length=3, steps=1)[0].text == text_in(layout, logp.argmax(-1).tolist())
 
 
 @pytest.mark.parametrize(
@@ -240,10 +214,8 @@ def test_an_untouched_model_given_a_length_continues_the_prompt_in_parallel(tiny
         ({"steps": 0, "top_p": 2}, "2 problems"),
         ({"order": "learned"}, "no order head"),
         ({"steps": 2.5}, "whole number"),
-        ({"order": "spaced", "proposals": "exact"}, "not additive"),
         ({"length": 4, "lengths": 2}, "one of them"),
         ({"length": 400}, "does not fit"),
-        ({"threshold": 0.5, "paths": 2}, "one of them"),
     ],
 )
 def test_bad_settings_are_refused(network, options, message):
@@ -263,8 +235,8 @@ def test_the_order_head_can_take_back_a_token_that_confidence_would_keep(tiny, m
     network = as_pair_model(tiny("bert"))
     monkeypatch.setattr(
         network.add_head("order"),
-        "forward",
-        lambda filled, embeddings: Ranking(filled.logp - 100.0 * ~filled.masked, torch.zeros(2)),
+        "rank",
+        lambda filled: Ranking(filled.logp - 100.0 * ~filled.masked, torch.zeros(2)),
     )
     first, second = PathMLM(network).generate("Oslo", length=9, steps=3)[0].path
     assert set(second) == set(range(9)) - set(first)

@@ -16,7 +16,7 @@ from pathmlm.inference.devices import Executor
 from pathmlm.model.runtime import memory
 from pathmlm.scoring.config import Scoring
 from pathmlm.scoring.scorers import SCORERS
-from pathmlm.text.layout import Layout
+from pathmlm.text.codec import TokenCodec
 from tests.counting import counted
 from tests.tiny import (
     PREFIX_ARCHITECTURES,
@@ -33,10 +33,10 @@ TEXTS = [row["source"] for row in ROWS[:64]]
 SETTINGS = [
     {"length": 32},
     {"length": 32, "paths": 3},
-    {"length": 32, "paths": 3, "proposals": "exact", "order": "margin"},
+    {"length": 32, "paths": 3, "proposals": "windows", "order": "margin"},
     {"length": 32, "order": "spaced", "top_p": 0.9},
     {"length": 32, "order": "random", "samples": 3},
-    {"order": "learned", "lengths": 2, "paths": 3, "choice": "rescore"},
+    {"order": "learned", "lengths": 2, "paths": 3},
 ]
 
 
@@ -59,10 +59,10 @@ def test_the_counter_sees_every_kind_of_wait():
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
-def test_decoding_waits_at_most_four_times_and_its_operations_do_not_grow_with_the_rows(lm, settings):
+def test_decoding_waits_at_most_three_times_and_its_operations_do_not_grow_with_the_rows(lm, settings):
     settings = {"steps": 8, "order": "confidence"} | settings
     one, few, many = (counts_of(lm.generate, TEXTS[:rows], **settings) for rows in (1, 4, 64))
-    assert len(one.waits) == len(few.waits) == len(many.waits) == (1 if "length" in settings else 4)
+    assert len(one.waits) == len(few.waits) == len(many.waits) == (1 if "length" in settings else 3)
     assert many.operations <= 1.5 * few.operations
 
 
@@ -72,20 +72,16 @@ def test_a_crf_adds_no_wait_and_no_work_for_each_row(tiny):
     assert len(few.waits) == len(many.waits) == 1 and many.operations <= 1.5 * few.operations
 
 
-def test_a_threshold_waits_once_more_for_each_step(lm):
-    assert len(counts_of(lm.generate, TEXTS, length=32, steps=8, threshold=0.99).waits) == 1 + 7
-
-
 def test_infilling_and_gibbs_sampling_wait_once_and_blocks_once_each(tiny):
     lm = PathMLM(as_suffix_model(tiny("bert")))
     assert len(counts_of(lm.fill, [f"[MASK] {text} [MASK] [MASK]" for text in TEXTS], steps=3, paths=2).waits) == 1
-    assert len(counts_of(lm.generate, TEXTS, method="gibbs", length=4, iterations=5, metropolis=True).waits) == 1
+    assert len(counts_of(lm.generate, TEXTS, method="gibbs", length=4, iterations=5).waits) == 1
     assert len(counts_of(lm.generate, TEXTS, block=4, max_tokens=12, steps=2, paths=2).waits) == 3
 
 
 @pytest.mark.parametrize("name", SCORERS)
 def test_scoring_waits_once_and_its_operations_do_not_grow_with_the_questions(lm, name):
-    settings, executor = Scoring(name, orders=2, draws=4), Executor(lm._network)
+    settings, executor = Scoring(name, orders=2), Executor(lm._network)
 
     def score(count):
         pairs = [(text, option) for text in TEXTS[:count] for option in (" rain", " sun in Rome", " wind on")]
@@ -102,7 +98,7 @@ def test_scoring_waits_once_and_its_operations_do_not_grow_with_the_questions(lm
     [
         *((name, {"order": "learned", "paths": 3, "top_k": 5, "top_p": 0.9}) for name in PREFIX_ARCHITECTURES),
         ("bert", {"crf": False, "paths": 2, "top_k": 5}),
-        *(("bert", {"order": name, "paths": 2, "proposals": "exact"}) for name in ORDERS if ORDERS[name].additive),
+        *(("bert", {"order": name, "paths": 2, "proposals": "windows"}) for name in ORDERS),
     ],
     ids=str,
 )
@@ -125,15 +121,14 @@ def test_a_search_runs_on_the_meta_device(tiny, architecture, settings):
 
 def test_the_frames_are_built_only_when_they_are_looked_at_and_survive_a_pickle(lm, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(Layout, "pieces", None)
+        patched.setattr(TokenCodec, "pieces", None)
         (result,) = lm.generate("Oslo", steps=3, paths=2)
     copy = pickle.loads(pickle.dumps(result))
     assert copy == result and copy._repr_html_() == result._repr_html_() and "Competing paths" in copy._repr_html_()
 
 
-@pytest.mark.parametrize("proposals", ["swap", "exact"])
-def test_a_thousand_paths_cost_what_a_short_target_allows(lm, proposals):
-    settings = {"length": 4, "steps": 4, "order": "confidence", "proposals": proposals}
+def test_a_thousand_paths_cost_what_a_short_target_allows(lm):
+    settings = {"length": 4, "steps": 4, "order": "confidence"}
     with torch.profiler.profile(profile_memory=True) as profile:
         found = lm.generate(SOURCES, paths=1000, **settings)
     assert max(event.cpu_memory_usage for event in profile.events()) < 2**23

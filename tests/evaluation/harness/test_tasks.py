@@ -40,7 +40,7 @@ def write_arc(folder, split, questions, answers):
     write_rows(folder / "arc_easy" / f"{split}.jsonl", rows)
 
 
-@pytest.mark.parametrize("scorer", ["left_to_right", "path", "span", "elbo"])
+@pytest.mark.parametrize("scorer", ["left_to_right", "path", "span"])
 def test_accuracy_is_that_of_scoring_the_harness_prompt(cli, tiny, tmp_path, scorer):
     lm, questions = pathmlm.load(tiny("bert")), [row["source"] for row in ROWS[:9]]
     scores = [lm.score(f"Question: {q}\nAnswer:", [f" {c}" for c in CHOICES], scorer=scorer) for q in questions]
@@ -110,7 +110,7 @@ def test_an_interrupted_evaluation_continues_where_it_stopped(cli, tiny, tmp_pat
         return score(*arguments)
 
     monkeypatch.setattr(continuations, "_score_batch", interrupted)
-    for flags in ((), ("--scorer", "elbo")):  # the scores of another scorer must not be taken
+    for flags in ((), ("--scorer", "path")):  # the scores of another scorer must not be taken
         with pytest.raises(SystemExit):
             report_of(cli, tmp_path, *command, *flags)
     with (tmp_path / "out.json.journal").open("a") as journal:

@@ -38,7 +38,7 @@ GENERATE = {
 }
 FILL = [{"steps": 3, "paths": 2}, {"steps": 2, "crf": False}]
 GAPS = "Expect [MASK] [MASK] Oslo [MASK]{1,3}, at [MASK]."
-SCORE = [{}, *({"scorer": name} for name in ("left_to_right", "elbo", "path")), {"scorer": "path", "orders": 3}]
+SCORE = [{}, *({"scorer": name} for name in ("left_to_right", "path")), {"scorer": "path", "orders": 3}]
 OPTIONS = [" Expect rain in Oslo on Monday.", " It will be sunny.", " Expect sun in Rome on Friday."]
 QUESTION = "Weather in Oslo?", ["sun", "rain", "wind"], SOURCES[0]
 

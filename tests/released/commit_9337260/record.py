@@ -22,7 +22,6 @@ SOURCES = [
 ]
 GENERATE = [
     *({"order": order, "steps": 4, "paths": paths} for order in ORDERS for paths in (1, 3)),
-    *({"order": order, "steps": 3, "paths": 6, "proposals": "exact"} for order in ("confidence", "left_to_right")),
     {"steps": 3, "samples": 3, "top_k": 5, "choice": "consensus"},
     {"steps": 4, "temperature": 0.8, "top_p": 0.9, "paths": 2, "seed": 3},
 ]
@@ -32,7 +31,7 @@ CONTINUE = [
     {"max_tokens": 6, "method": "left_to_right", "top_k": 4},
     {"method": "gibbs", "length": 5, "iterations": 12},
 ]
-SCORE = [{"scorer": name} for name in ("span", "left_to_right", "elbo", "path")]
+SCORE = [{"scorer": name} for name in ("span", "left_to_right", "path")]
 SCORE.append({"scorer": "path", "orders": 3})
 OPTIONS = [" Expect rain in Oslo on Monday.", " It will be sunny.", " Expect sun in Rome on Friday."]
 

@@ -66,7 +66,7 @@ def test_a_last_step_that_breaks_the_model_is_no_success(runs, refused):
     assert "not finite at step 1" in refused(*runs.command("validated", *flags))
     assert "not exported" in refused(*runs.command("blind", *flags, "--data.validation", "null"))
     assert not list(runs.folder.glob("*/model")) and not runs.checkpoints("validated")
-    for flags in ((), ("--paths", 3, "--proposals", "exact"), ("--top_k", 3)):
+    for flags in ((), ("--paths", 3, "--proposals", "windows"), ("--top_k", 3)):
         assert "predicts NaN" in refused("generate", runs.folder / "blind", "--prompt", "Oslo", *flags)
     with pytest.raises(pathmlm.InputError, match="predicts NaN"):
         pathmlm.load(runs.folder / "blind").score("Oslo", " rain")

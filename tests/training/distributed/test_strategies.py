@@ -34,7 +34,7 @@ def test_two_ranks_with_accumulation_equal_one_process(runs, strategy):
 
 
 @pytest.mark.parametrize("strategy", some(SHARDED, ["ddp", "deepspeed_stage_2", *RARE]))
-def test_the_path_stage_equals_one_process_though_ranks_differ_in_roll_outs_and_validation(runs, tiny, strategy):
+def test_the_path_stage_equals_one_process_though_ranks_differ_in_rollouts_and_validation(runs, tiny, strategy):
     """Three pairs among four micro-batches, ties on some ranks only, and three validation sources."""
     runs.model = tiny("bert", dropout=0.0, num_hidden_layers=2)
     flags = *runs.path_stage(), "--path.likelihood", "path", "--path.reward", "chrf", "--path.pair_every", 3

@@ -29,7 +29,7 @@ class Decodes(lightning.Callback):
 def config(runs):
     return {
         "run_dir": runs.folder / "python",
-        "model": {"name": runs.model},
+        "model": {"name": runs.model, "dropout": None},
         "data": {"global_batch_size": 8},
         "optimizer": {"learning_rate": 1e-3},
         "trainer": {"max_steps": 8, "val_check_interval": 3},
@@ -69,10 +69,10 @@ def test_mistakes_are_named(config):
 def test_a_plain_trainer_trains_as_the_command_does_saves_and_resumes(runs, config, kind):
     flags = runs.path_stage() if kind is PathModule else ()
     config |= {
-        "model": {"name": runs.model},
+        "model": {"name": runs.model, "dropout": None},
         "data": {"train": runs.data, "validation": runs.validation, "global_batch_size": 8},
     }
-    config |= {"path": {"pair_every": 2}} if flags else {}
+    config |= {"path": {"pairs": "random", "pair_every": 2}} if flags else {}
     runs.train("command", *flags, "--data.micro_batch_size", 4)
 
     def fit(**options):

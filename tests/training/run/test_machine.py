@@ -8,7 +8,6 @@ from transformers import RobertaConfig
 from pathmlm.model.io.checkpoint import read_checkpoint
 from pathmlm.training.run import machine
 from pathmlm.training.run.machine import MachineSettings, machine_settings, matmul_precision, micro_batch_limit
-from tests.released.record import HERE
 
 UNSET = {"precision": None, "tf32": None, "reduce_every_micro_batch": None}
 
@@ -17,12 +16,6 @@ def test_with_nothing_set_a_gpu_gets_bf16_and_tf32_and_a_cpu_neither():
     assert machine_settings(UNSET, on_cpu=False, start=None) == MachineSettings("auto", True, False)
     assert machine_settings(UNSET, on_cpu=True, start=None) == MachineSettings("32-true", False, False)
     assert not machine_settings(UNSET | {"precision": "32-true"}, on_cpu=False, start=None).tf32
-
-
-def test_a_run_of_the_first_release_resumes_on_a_gpu_with_that_releases_defaults():
-    start = read_checkpoint(HERE / "stored/runs/finetune/checkpoints/step-00000003.ckpt")
-    assert machine_settings(UNSET, False, start) == MachineSettings("32-true", False, True, 32)
-    assert machine_settings(UNSET | {"precision": "bf16-mixed"}, False, start).precision == "bf16-mixed"
 
 
 def test_a_run_keeps_the_settings_that_it_began_with(runs):

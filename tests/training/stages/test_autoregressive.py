@@ -12,8 +12,8 @@ import pathmlm
 from pathmlm.model.autoregressive import pack_sequences
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import load_network
-from pathmlm.training.stages import path
-from tests.tiny import ROWS, SOURCES, assert_same_results, tokenizer_for, write_rows
+from pathmlm.training.stages.path import stage as path
+from tests.tiny import ROWS, SOURCES, assert_same_results, targets_of, tokenizer_for, write_rows
 from tests.training.ranks import Fault
 
 STAGE = "--stage", "autoregressive"
@@ -66,7 +66,7 @@ def test_an_output_layer_that_only_the_config_ties_stays_apart(runs):
 def test_the_loss_is_that_of_transformers_on_each_pair_alone(tmp_path, architecture):
     network = load_network(untouched(tmp_path, architecture), autoregressive=True)
     sources = network.layout.sources([*SOURCES[:3], SOURCES[1]])  # an encoder reads the repeated one once
-    targets = network.layout.targets([pair["target"] for pair in PAIRS])
+    targets = targets_of(network.layout, [pair["target"] for pair in PAIRS])
     expected = 0
     for source, target in zip(sources, targets, strict=True):
         causal = network.decoder_start is None
@@ -83,7 +83,7 @@ def test_a_model_learns_its_pairs_and_generate_and_eval_open_it(runs, cli, archi
     greedy, beams = lm.generate(sources), lm.generate(sources, beams=3)
     assert [r.text for r in greedy] == [r.text for r in beams] == [pair["target"] for pair in PAIRS]
     assert [r.score for r in beams] == pytest.approx([r.score for r in greedy], abs=1e-4)
-    assert [r.passes for r in greedy] == [len(t) for t in lm._network.layout.targets([r.text for r in greedy])]
+    assert [r.passes for r in greedy] == [len(t) for t in targets_of(lm._network.layout, [r.text for r in greedy])]
     assert runs.metrics("teacher")[120, "validation/bleu"] == pytest.approx(100)
     assert "100.00" in cli("eval", model.parent, "--input", runs.data)
     assert (
@@ -132,8 +132,12 @@ def test_an_untouched_masked_lm_learns_a_teachers_texts_across_tokenizers_and_th
     monkeypatch.setattr(path, "distil", lambda *given: stores.append(distil(*given)) or stores[-1])
     layout = load_network(str(runs.train("student", *flags))).layout
     sources, targets = ([pair[part] for pair in PAIRS] for part in ("source", "target"))
-    assert dict(stores[0].examples()) == dict(zip(layout.sources(sources), layout.targets(targets), strict=True))
-    assert json.loads((runs.folder / "student/model/pathmlm.json").read_text())["heads"][:2] == ["length", "order"]
+    assert dict(stores[0].examples()) == dict(zip(layout.sources(sources), targets_of(layout, targets), strict=True))
+    assert json.loads((runs.folder / "student/model/pathmlm.json").read_text())["heads"] == [
+        "length",
+        "length_regression",
+        "crf",
+    ]
     monkeypatch.setattr(path.OtherTeacher, "candidates", None)
     runs.train("again", *flags, "--seed", 1)
     with pytest.raises(TypeError, match="not callable"):  # other settings do not find those texts
@@ -148,7 +152,7 @@ def test_another_masked_model_teaches_what_it_generates_and_ranks_share_the_work
     runs.finish("student", *flags, "--path.teacher.cache_dir", runs.folder / "cache")
     files = list((runs.folder / "cache").glob("*/*.json"))
     results = pathmlm.load(teacher).generate([row["source"] for row in ROWS[:40]], steps=8, lengths=3, order="spaced")
-    expected = load_network(str(runs.folder / "student/model")).layout.targets([result.text for result in results])
+    expected = targets_of(load_network(str(runs.folder / "student/model")).layout, [result.text for result in results])
     assert len(files) == 2 and {tuple(own[0]) for f in files for own in json.loads(f.read_text())} == set(expected)
 
 
@@ -159,7 +163,7 @@ def test_a_judge_picks_the_candidate_that_it_finds_likeliest(runs, tiny, pair_fo
     judge, lm = load_network(name), pathmlm.load(pair_folder)
 
     def likelihood(source, text):
-        (given,), (target,) = judge.layout.sources([source]), judge.layout.targets([text])
+        (given,), (target,) = judge.layout.sources([source]), targets_of(judge.layout, [text])
         ids, labels = (
             ([*given, *target], [-100] * len(given) + [*target]) if architecture == "gpt2" else (given, target)
         )
@@ -187,7 +191,7 @@ def test_mistakes(runs, refused):
     student = *runs.command("run", "--stage", "path", "--model.name", masked), "--path.teacher.model"
     assert "not apply to an autoregressive teacher" in refused(*student, model, "--path.teacher.steps", 2)
     assert "was not trained on pairs" in refused(*student, masked)
-    assert "fine-tuned on pairs" in refused(*student, model, "--path.likelihood", "path")
+    assert "fine-tuned on pairs" in refused(*student, model, "--path.pairs", "random")
     for work in (lambda lm: lm.fill("a <mask>"), lambda lm: lm.score("a", " b")):
         with pytest.raises(pathmlm.InputError, match="needs a masked LM"):
             work(pathmlm.load(model))

@@ -30,7 +30,7 @@ def test_the_path_stage_has_both_unless_told_otherwise_and_plain_text_has_neithe
         return json.loads((runs.train(*flags, "--trainer.max_steps", 1) / "pathmlm.json").read_text())["heads"]
 
     stage = runs.path_stage()
-    assert heads("both", *stage) == ["length", "order", "length_regression", "crf"]
-    assert heads("one", *stage, "--objective.crf", "false") == ["length", "order", "length_regression"]
+    assert heads("both", *stage) == ["length", "length_regression", "crf"]
+    assert heads("one", *stage, "--objective.crf", "false") == ["length", "length_regression"]
     runs.data = runs.validation = write_rows(tmp_path / "text.jsonl", [{"text": "rain in Oslo"}])
     assert "objective.crf needs rows with a source" in refused(*runs.command("text", "--objective.crf", "true"))

@@ -20,22 +20,16 @@ def test_preferences_alone_teach_an_order_that_beats_confidence(runs, tmp_path):
     rows = [{"source": source, "references": TARGETS} for source in SOURCES[:10]]
     runs.data = runs.validation = write_rows(tmp_path / "task.jsonl", rows)
     runs.model = runs.train("base", *QUICK, "--trainer.max_steps", 200, "--optimizer.learning_rate", 0.005)
-    from_pairs = runs.train(
-        *("path", *QUICK, "--stage", "path", "--trainer.max_steps", 30, "--path.steps", 2, "--path.pair_every", 1),
-        *("--path.reward", "exact_match", "--path.teacher.sources", 0, "--path.spacing", "[0,0]"),
-        *("--path.order_weight", 0, "--path.beta", 5, "--optimizer.learning_rate", 0, "--objective.crf", "false"),
-    )
-    from_groups = runs.train(
+    model = runs.train(
         *("order", *QUICK, "--stage", "order", "--trainer.max_steps", 30, "--order.steps", 2, "--order.noise", 2),
         *("--order.reward", "exact_match", "--order.spacing", "[0,0]", "--order.support_weight", 0),
         *("--optimizer.head_learning_rate", 0.003),
     )
 
-    def right(model, order):
+    def right(order):
         """On sources that training has not seen."""
         return sum(r.text in TARGETS for r in pathmlm.load(model).generate(SOURCES[10:], steps=2, order=order))
 
-    for model in (from_pairs, from_groups):
-        assert right(model, "confidence") <= 2 and right(model, "learned") >= 9
+    assert right("confidence") <= 2 and right("learned") >= 9
     gain, most = (runs.metrics("order")[30, f"validation/{name}"] for name in ("reward_gain", "best_reward_gain"))
     assert gain > 0.9 * most > 0

@@ -47,7 +47,7 @@ def test_only_the_head_learns_each_source_is_rolled_out_once_and_the_run_resumes
     runs.train("resumed", *stage, "--resume", runs.checkpoints("run")[1])
     torch.testing.assert_close(runs.weights("resumed"), after, rtol=0, atol=0)
     runs.train("control", *stage, "--seed", 1, "--order.preference_weight", 0)
-    with pytest.raises(TypeError, match="not callable"):  # other settings do not find those roll-outs
+    with pytest.raises(TypeError, match="not callable"):  # other settings do not find those rollouts
         runs.train("other", *stage, "--order.noise", 1)
 
 

@@ -5,11 +5,13 @@ import torch
 
 import pathmlm
 from pathmlm.model.io.folder import load_network
-from pathmlm.training.stages import path, teacher
+from pathmlm.training.module import StageModule
+from pathmlm.training.stages.path import stage as path
+from pathmlm.training.stages.path import teacher
 from pathmlm.training.stages.rewards import REWARDS, exact_match
-from tests.tiny import ROWS
+from tests.tiny import ROWS, text_in
 
-PUBLISHED = "--path.order_head", "false", "--path.likelihood", "masked", "--path.teacher.sources", 0
+PUBLISHED = "--path.teacher.sources", 0
 
 
 @pytest.fixture
@@ -30,14 +32,12 @@ def rewards(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
 
-def test_the_stage_gives_a_model_that_decodes_in_its_learned_order(runs, stage, rewards):
-    model = runs.train("run", *stage(), "--path.reward", "my_rewards.long", "--trainer.precision", "bf16-mixed")
-    lm = pathmlm.load(model)
-    assert lm.generate("Oslo") == lm.generate("Oslo", order="learned") != lm.generate("Oslo", order="confidence")
-    weights = runs.weights("run")
-    assert weights["order.residual.weight"].any() and weights["order.spacing"].tolist() != [2, 1]
+def test_by_default_the_stage_distils_and_rolls_out_no_pairs(runs, stage, monkeypatch):
+    stage()
+    monkeypatch.setattr(path, "PathPairs", None)
+    model = runs.train("run", "--stage", "path", "--trainer.precision", "bf16-mixed")
     logged = {name for _, name in runs.metrics("run")}
-    assert {"train/preference_accuracy", "train/preference_margin", "train/tied_pairs", "validation/bleu"} <= logged
+    assert {"train/crf_loss", "validation/bleu"} <= logged and "train/preference_loss" not in logged
     saved = torch.load(runs.checkpoints("run")[-1], weights_only=True)["state_dict"]
     assert set(saved) == set(load_network(str(model)).state_dict())
 
@@ -48,9 +48,9 @@ def test_the_stage_gives_a_model_that_decodes_in_its_learned_order(runs, stage, 
     ids=["random", "confidence", "path"],
 )
 def test_token_preferences_start_level_and_move_the_policy_but_not_the_reference(runs, stage, monkeypatch, flags):
-    flags, seen = (*stage(), *flags, "--path.reward", "chrf", "--path.spacing", "[0,0]"), []
+    flags, seen = (*stage(), *flags, "--path.reward", "chrf"), []
     flags += "--objective.crf", "false", "--objective.length_regression", "false"
-    monkeypatch.setattr(PathStageModule, "on_train_end", lambda self: seen.append(self.reference))
+    monkeypatch.setattr(StageModule, "on_train_end", lambda self: seen.append(self.stage.reference))
     runs.train("run", *flags)
     runs.train("without", *flags, "--path.preference_weight", 0)
     margins = [value for (_, name), value in runs.metrics("run").items() if name == "train/preference_margin"]
@@ -76,7 +76,7 @@ def test_the_teachers_best_outputs_are_the_targets_and_are_decoded_once(runs, st
     runs.train("reward", *flags, "--path.reward", "my_rewards.long", "--seed", 1)
     layout, sources = load_network(str(runs.model)).layout, [row["source"] for row in ROWS[:7]]
     stored, by_reward = (
-        [layout.decode(dict(found.examples())[s]) for s in layout.sources(sources)] for found in targets
+        [text_in(layout, dict(found.examples())[s]) for s in layout.sources(sources)] for found in targets
     )
     assert stored == [r.text for r in pathmlm.load(runs.model).generate(sources, steps=8, lengths=3, order="spaced")]
     assert by_reward != stored and all(len(a) >= len(b) for a, b in zip(by_reward, stored, strict=True))
@@ -90,7 +90,7 @@ def test_a_teacher_that_leaves_sources_out_says_so(runs, stage, cli):
 
 
 @pytest.mark.full
-def test_the_teacher_and_roll_outs_give_the_same_run_when_compiled(runs, stage):
+def test_the_teacher_and_rollouts_give_the_same_run_when_compiled(runs, stage):
     flags = *stage(dropout=0.0), "--trainer.max_steps", 2, "--path.reward", "chrf", "--optimizer.learning_rate", "1e-4"
     runs.train("eager", *flags)
     runs.train("compiled", *flags, "--model.compile", "true", "--path.teacher.cache_dir", runs.folder / "other")
@@ -98,7 +98,8 @@ def test_the_teacher_and_roll_outs_give_the_same_run_when_compiled(runs, stage):
 
 
 def test_fine_tuning_again_drops_the_order_head_that_it_would_outdate(runs, stage):
-    runs.model = runs.train("path", *stage(), "--trainer.max_steps", 1)
+    stage()
+    runs.model = runs.train("order", "--stage", "order", "--trainer.max_steps", 1)
     assert json.loads((runs.train("again") / "pathmlm.json").read_text())["heads"] == ["length"]
 
 
@@ -109,7 +110,7 @@ def test_mistakes(runs, stage, rewards, refused):
     assert "Did you mean 'bleu'" in refused(*command, "--path.reward", "blue")
     assert "cannot import" in refused(*command, "--path.reward", "my_rewards.none")
     assert "takes 1 positional argument but 2" in refused(*command, "--path.reward", "my_rewards.bad")
-    assert "path.order_head" in refused(*command, "--path.pairs", "random")
+    assert "no order head to keep" in refused(*command, "--path.order_head", "true")
     assert "no order head" in refused(*command, "--path.teacher.order", "learned")
     assert not (runs.folder / "run").exists()
 
@@ -122,9 +123,9 @@ def test_rewards_use_all_references_and_rank_closer_texts_higher(name):
     assert exact_match("rain at Oslo", references) == 2 / 5
 
 
-def test_roll_outs_under_autocast_leave_the_gradients_whole(runs, tiny):
+def test_rollouts_under_autocast_leave_the_gradients_whole(runs, tiny):
     runs.model = tiny("bert", spread=0.05, dropout=0.0)
-    flags = *runs.path_stage(), "--path.teacher.sources", 0, "--trainer.max_steps", 1, "--path.order_head", "false"
+    flags = *runs.path_stage(), "--path.teacher.sources", 0, "--trainer.max_steps", 1
     flags += "--path.likelihood", "path", "--optimizer.weight_decay", 0, "--trainer.precision", "bf16-mixed"
     runs.finish("run", *flags, strategy="deepspeed_stage_2", ranks=1)
     before, after = runs.weights("base"), runs.weights("run")
