@@ -5,14 +5,11 @@ run_dir: runs/demo-teacher
 model:
   name: google-t5/t5-small
   freeze_embeddings: true
-  dropout: 0.0
 data:
   train: pathmlm:weather_train.jsonl
   validation: pathmlm:weather_validation.jsonl
   global_batch_size: 16
   targets_per_source: 2
-optimizer:
-  learning_rate: 1e-3
 trainer:
   precision: auto
   max_steps: 60

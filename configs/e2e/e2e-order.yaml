@@ -9,8 +9,6 @@ data:
   global_batch_size: 16
 order:
   sources: 400
-optimizer:
-  head_learning_rate: 1e-3
 trainer:
   precision: auto
   max_epochs: 4

@@ -5,13 +5,11 @@ run_dir: runs/e2e-t5
 model:
   name: google-t5/t5-small
   freeze_embeddings: true
-  dropout: 0.0
 data:
   holdout: 300
   global_batch_size: 16
   targets_per_source: 4
 optimizer:
-  learning_rate: 1e-3
   final_ratio: 0.0
 checkpoint:
   every_steps: 200

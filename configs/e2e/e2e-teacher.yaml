@@ -5,13 +5,10 @@ run_dir: runs/e2e-teacher
 model:
   name: distilbert/distilgpt2
   freeze_embeddings: true
-  dropout: 0.0
 data:
   holdout: 300
   global_batch_size: 16
   micro_batch_size: 8  # short and long examples apart, for less padding
-optimizer:
-  learning_rate: 3e-4
 checkpoint:
   every_steps: 200
 trainer:

@@ -4,6 +4,7 @@ run_dir: runs/e2e
 model:
   name: distilbert/distilroberta-base
   freeze_embeddings: true
+  dropout: null
 data:
   holdout: 300
   global_batch_size: 32
@@ -12,6 +13,7 @@ objective:
   length_smoothing: 2.0
 optimizer:
   learning_rate: 3e-4
+  head_learning_rate: 1e-3
 checkpoint:
   every_steps: 100
 trainer:

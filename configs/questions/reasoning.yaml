@@ -4,7 +4,6 @@ run_dir: runs/reasoning
 model:
   name: answerdotai/ModernBERT-base
   freeze_embeddings: true
-  dropout: 0.0
 data:
   train:
     - DATA/questions/commonsense_qa.jsonl.gz

@@ -1,5 +1,5 @@
 # pathmlm train --config squad-qg --data.train DATA/squad_qg/train.jsonl.gz
-# e2e.yaml, unchanged, on question generation from SQuAD (Rajpurkar et al. 2016).
+# Question generation from SQuAD (Rajpurkar et al. 2016), sized for two CPU cores. Untuned.
 run_dir: runs/squad-qg
 model:
   name: distilbert/distilroberta-base

@@ -3,9 +3,7 @@
 stage: path
 run_dir: runs/webnlg-student
 model:
-  name: distilbert/distilroberta-base
   freeze_embeddings: true
-  dropout: 0.0
 data:
   holdout: 200
   global_batch_size: 16
@@ -16,11 +14,7 @@ path:
   teacher:
     model: runs/webnlg-t5/model
     sources: 3840
-  order_head: false  # left to `stage: order`
-  preference_weight: 0
 optimizer:
-  learning_rate: 2e-4
-  head_learning_rate: 2e-3
   final_ratio: 0.0
 checkpoint:
   every_steps: 100

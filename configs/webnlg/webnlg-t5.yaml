@@ -6,14 +6,12 @@ run_dir: runs/webnlg-t5
 model:
   name: google-t5/t5-small
   freeze_embeddings: true
-  dropout: 0.0
 data:
   holdout: 200
   global_batch_size: 16
   micro_batch_size: 4  # short and long examples apart, for less padding
   targets_per_source: 2
 optimizer:
-  learning_rate: 1e-3
   final_ratio: 0.0
 checkpoint:
   every_steps: 200

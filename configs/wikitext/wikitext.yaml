@@ -4,7 +4,6 @@ run_dir: runs/wikitext
 model:
   name: distilbert/distilroberta-base
   freeze_embeddings: true
-  dropout: 0.0
 data:
   max_length: 64
   global_batch_size: 24

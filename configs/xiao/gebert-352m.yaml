@@ -10,6 +10,7 @@ model:
     intermediate_size: 2688
     global_attn_every_n_layers: 1
     max_position_embeddings: 2048
+  dropout: null
 data:
   streaming: true
   global_batch_size: 1024

@@ -3,6 +3,7 @@
 run_dir: runs/xsum
 model:
   name: FacebookAI/roberta-base
+  dropout: null
 data:
   train: EdinburghNLP/xsum
   validation: EdinburghNLP/xsum@validation
