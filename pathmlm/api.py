@@ -22,6 +22,7 @@ from pathmlm.model.heads.base import Features, Head, Loss, Ranking, Sizes, Sourc
 from pathmlm.model.network import Network
 from pathmlm.scoring.config import Scoring
 from pathmlm.settings import descriptions, settings_from
+from pathmlm.text.questions import MAX_OPTIONS
 
 if TYPE_CHECKING:
     from lightning import Callback
@@ -116,6 +117,8 @@ class PathMLM:
         """
         if len(options := [f" {choice.strip()}" for choice in _texts(choices)]) < 2:
             raise InputError('choices takes a list of two or more, such as ["yes", "no"].')
+        if len(options) > MAX_OPTIONS:
+            raise InputError(f"choices takes at most {MAX_OPTIONS}, not {len(options)}. Split them.")
         scores = self.score(question_prompt(*_texts([question, context or ""])), options, **settings)
         return torch.tensor(scores, dtype=torch.float64).softmax(0).tolist()
 

@@ -27,7 +27,7 @@ def unknown(kind: str, name: str, known: Collection[str]) -> str:
     message = f"unknown {kind} '{name}'."
     if nearest := get_close_matches(name, known, n=1):
         message += f" Did you mean '{nearest[0]}'?"
-    if len(known) <= 12:
+    if 0 < len(known) <= 12:
         message += f" Choose from: {', '.join(known)}."
     return message
 

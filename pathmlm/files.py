@@ -55,7 +55,7 @@ def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     """Write a UTF-8 file atomically."""
-    with atomic(path) as scratch:
+    with atomic(path, shared=True) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 

@@ -54,4 +54,4 @@ class Parser(ArgumentParser):
                 yield self.unknown_key(key, known)
 
     def unknown_key(self, key: str, known: list[str]) -> str:
-        return unknown("setting", key, known)
+        return unknown("setting", key, [name for name in known if name != "help"])

@@ -175,14 +175,18 @@ def _are_alike(one: Function, other: Function) -> bool:
 
 
 def code_hash(*given: str | Function | None) -> str:
-    """A hash that changes when the file of any plug-in among these values does. Empty if there is none."""
-    sources = []
+    """A hash of the plug-ins among these values: of their files, and of the arguments that they hold. Empty if none."""
+    parts = []
     for value in given:
         if callable(value) or (value and ("." in value or ":" in value)):
+            from datasets.fingerprint import Hasher
+
             function = find("plug-in", value, ()).function
+            with suppress(OSError, TypeError):  # a notebook has no file
+                inner = inspect.unwrap(getattr(function, "func", function))
+                parts.append(inspect.getsource(inspect.getmodule(inner) or inner))
             try:
-                sources.append(inspect.getsource(inspect.getmodule(function) or function))
-                sources.append(repr([cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]))
-            except (OSError, TypeError):  # as in a notebook
-                sources.append(repr(function))
-    return hashlib.sha256("".join(sources).encode()).hexdigest()[:16] if sources else ""
+                parts.append(Hasher.hash(function))
+            except Exception:  # it cannot be pickled, so its results are not used again
+                parts.append(f"{function!r} {os.getpid()}")
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16] if parts else ""

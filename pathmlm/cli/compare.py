@@ -67,7 +67,7 @@ def _run(parsed: Namespace) -> None:
     from pathmlm.evaluation.metrics import bleu_tokenizer, own_metrics
 
     path, page = output_paths(
-        parsed, [system for system, *_ in map(_split, parsed.systems) if is_file_of_texts(system)]
+        parsed, list(FORMATS), [system for system, *_ in map(_split, parsed.systems) if is_file_of_texts(system)]
     )
     rows = read_references(parsed.input, settings_of(Columns, parsed.columns))[: parsed.limit]
     own = own_metrics(parsed.metric, "--metric")

@@ -59,7 +59,7 @@ def _run(parsed: Namespace, given: set[str], scoring: Scoring, decoding: Decodin
     from pathmlm.evaluation.systems import Evaluator, Report
     from pathmlm.inference.inputs import few_shot_examples
 
-    (output, page), columns = output_paths(parsed), settings_of(Columns, parsed.columns)
+    (output, page), columns = output_paths(parsed, [".json"]), settings_of(Columns, parsed.columns)
     checkpoints = curves.checkpoints_of(Path(parsed.model)) if parsed.checkpoints else {}
     evaluator, tasks = Evaluator(placement_of(parsed), scoring, decoding, output and journal_of(output)), _tasks(parsed)
     _refuse_unused(given, tasks, tasks is not None and baseline_kind(parsed.model) is not None)

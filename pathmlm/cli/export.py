@@ -10,7 +10,9 @@ def main(arguments: list[str]) -> None:
     parser = Parser(
         prog="pathmlm export", description="Turn a checkpoint, or the average of several, into a model folder."
     )
-    parser.add_argument("checkpoint", nargs="+", help="A .ckpt file, or a run folder for its newest one.")
+    parser.add_argument(
+        "checkpoint", nargs="+", help="A .ckpt file, or a run folder for what its checkpoint.export chooses."
+    )
     parser.add_argument("folder", help="The model folder to create.")
     parser.offer_help(arguments, "pathmlm export runs/mine/checkpoints/best.ckpt models/mine", "")
     parsed = parser.parse(arguments)
@@ -19,8 +21,7 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"{folder} is a checkpoint's name. End the command with the model folder to create.")
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} already exists. Name a new folder.")
-    from pathmlm.model.io.checkpoint import checkpoint_at
-    from pathmlm.training.checkpoints.export import export
+    from pathmlm.training.checkpoints.export import export, named_checkpoints
 
-    export([checkpoint_at(Path(name)) for name in parsed.checkpoint], folder)
+    export([one for name in parsed.checkpoint for one in named_checkpoints(Path(name))], folder)
     print(folder)

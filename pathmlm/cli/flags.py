@@ -1,6 +1,6 @@
 """The flags that the verbs of inference share."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,12 @@ from pathmlm.settings import Settings, descriptions
 
 if TYPE_CHECKING:
     from pathmlm.inference.loading import Placement
+
+
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+FORMAT_ENDINGS = """.arrow .bz2 .csv .docx .gz .htm .html .json .jsonl .md .ndjson .npy .parquet .pdf .pkl .png
+    .svg .tex .tsv .txt .xls .xlsx .xml .xz .yaml .yml .zip .zst"""
+"""A file with one of these must hold what its name says."""
 
 
 def inference_parser(verb: str, description: str) -> Parser:
@@ -40,7 +46,7 @@ def add_device_flags(parser: Parser) -> None:
 
 def add_settings_flags(parser: Parser, kind: type, skip: Collection[str] = ()) -> None:
     """A flag for each field. A list's flag may be repeated, and a function is given by its name."""
-    own = [name for name in (*LISTS, "order", "choice", "scorer") if hasattr(kind, name)]
+    own = [name for name in (*LISTS, "order", "choice", "scorer", "judge") if hasattr(kind, name)]
     parser.add_class_arguments(kind, as_group=False, skip={*own, *skip})
     texts = descriptions(kind)
     for name in own:
@@ -57,12 +63,17 @@ def settings_of(kind: type[Settings], parsed: Namespace) -> Settings:
     return kind(**values)
 
 
-def output_paths(parsed: Namespace, inputs: Iterable[str | None] = ()) -> tuple[Path | None, Path | None]:
-    """The files of --output and --report, once it is known that they may be written."""
+def output_paths(
+    parsed: Namespace, endings: Sequence[str] = JSON_LINES, inputs: Iterable[str | None] = ()
+) -> tuple[Path | None, Path | None]:
+    """The files of --output, whose format has these `endings`, and of --report, once they may be written."""
     from pathmlm.inference.output import writable
 
     read, names = [parsed.input, parsed.get("examples"), *inputs], (parsed.output, parsed.get("report"))
     output, report = (None if name is None else writable(Path(name), read, parsed.overwrite) for name in names)
+    for path, own in ((output, endings), (report, (".html", ".htm"))):
+        if path and path.suffix.lower() in set(FORMAT_ENDINGS.split()) - set(own) and output != report:
+            raise InputError(f"{path} is named for a format that is not written here. Let it end in {own[0]}.")
     if output and report and output.resolve() == report.resolve():
         raise InputError("--output and --report name the same file. Change one.")
     return output, report

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from typing import Any, Protocol, runtime_checkable
 
 from pathmlm import plugins
 from pathmlm.errors import at_least, refuse, unknown
@@ -30,6 +32,13 @@ LIMITS = dict.fromkeys(("paths", "lengths", "samples", "n_best", "beams", "order
 LIMITS |= dict.fromkeys(("steps", "length", "max_tokens", "block", "batch_size", "iterations"), 100_000)
 MAX_CANDIDATES = 4096
 MAX_PHRASES = 8
+
+
+@runtime_checkable
+class LoadedModel(Protocol):
+    """What `pathmlm.load` gives."""
+
+    _network: Any
 
 
 @dataclass(frozen=True)
@@ -86,8 +95,8 @@ class Decoding:
     """`blocks`, `left_to_right`: ignore stop strings, such as a newline, in the blank space before the first word."""
     crf: bool = True
     """Choose neighbouring tokens together, among the 16 likeliest at each position, if the model has a CRF head."""
-    judge: str | None = None
-    """A model of `stage: autoregressive`, which picks the final text among the candidates in one pass of each."""
+    judge: str | PathLike[str] | LoadedModel | None = None
+    """A model of `stage: autoregressive`, by name or loaded, which picks the final text in one pass of each."""
     n_best: int = 1
     """Give up to this many different texts; all but the best are its `alternatives`. Without several paths, lengths or
     samples, it also sets `paths`."""
@@ -147,6 +156,8 @@ class Decoding:
                 yield unknown(name, value, table)
         if self.length is not None and self.lengths > 1:
             yield "length fixes the length, and lengths tries several. Give one of them."
+        if not isinstance(self.judge, str | PathLike | LoadedModel | None):
+            yield f"judge is a {type(self.judge).__name__}. Give a model's folder, or what pathmlm.load returns."
         if self.judge and self.choice != "stored":
             yield "judge and choice both pick the final text. Give one of them."
         if self.judge and self.paths * self.lengths * self.samples == 1:

@@ -19,13 +19,18 @@ from pathmlm.text.languages import UNSPACED
 from pathmlm.text.layout import Layout
 from pathmlm.text.tokenizer import Ids
 
+JOINS_ON = regex.compile(
+    r"[.,;:!?%\p{Pe}\p{Pf}\u2026](?![\p{L}\p{N}])|['\u2019](s|t|d|m|ll|re|ve)\b|[\u3000-\u303f\uff00-\uff65]"
+)
+"""The start of a phrase that follows a word with no space: closing punctuation, or an ending such as 's."""
+
 
 class GivenTokens:
     """The start, the end and the phrases. They stand in the target from the first step, and are never masked."""
 
     def __init__(self, layout: Layout, settings: Decoding) -> None:
         self.layout = layout
-        self.start, self.end = self._tokens(f" {settings.starts_with.strip()}"), self._tokens(settings.ends_with)
+        self.start, self.end = self._tokens(settings.starts_with, first=True), self._tokens(settings.ends_with)
         fixed = f"{settings.starts_with}\n{settings.ends_with}"
         missing = [one for one in dict.fromkeys(settings.include) if not whole_words([one], 0).search(fixed)]
         self.phrases = [self._tokens(phrase) for phrase in missing]
@@ -68,10 +73,14 @@ class GivenTokens:
                         best[at][placed | {index}] = total, phrase + rest
         return self.start + best[len(self.start)][frozenset(range(len(self.phrases)))][1] + target[stop:]
 
-    def _tokens(self, text: str) -> Ids:
+    def _tokens(self, text: str, first: bool = False) -> Ids:
         if not text.strip():
             return ()
-        tokens = self.layout.encode([" " * text[0].isalnum() + text.rstrip()])[0]
+        if first:
+            tokens = self.layout.encode([" " * (not self.layout.chat_template) + text.strip()])[0]
+        else:
+            joins = text[0].isspace() or JOINS_ON.match(text) or UNSPACED.match(text)
+            tokens = self.layout.encode_after_token(" " * (not joins) + text.rstrip())
         if self.layout.tokenizer.unk_token_id in tokens:
             raise InputError(f"the model's tokenizer cannot write {text.strip()!r}. Change it.")
         return tokens

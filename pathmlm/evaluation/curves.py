@@ -1,5 +1,6 @@
 """A run's checkpoints, evaluated one after the other: one table, and a curve for each metric."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -62,6 +63,8 @@ def _curves(reports: Reports) -> dict[str, list[Point]]:
         else:
             found = [(f"{task}/{metric}", value, error) for task, metric, value, error in task_values(report)]
         for name, value, error in found:
-            if isinstance(value, int | float):
-                curves.setdefault(name, []).append(Point(step, value, error if isinstance(error, float) else 0.0))
+            if isinstance(value, int | float) and math.isfinite(value):
+                curves.setdefault(name, []).append(
+                    Point(step, value, error if isinstance(error, float) and error > 0 else 0.0)
+                )
     return curves

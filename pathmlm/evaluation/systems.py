@@ -40,8 +40,8 @@ class Evaluator:
         from pathmlm.evaluation.harness.models import BaselineModel, HarnessModel
 
         if kind := baseline_kind(model):
-            backend, weights = baseline_backend(model, kind, self.placement, self.scoring.batch_size)
-            baseline = BaselineModel(backend, self._journal(weights))
+            backend, weights, layout = baseline_backend(model, kind, self.placement, self.scoring.batch_size)
+            baseline = BaselineModel(backend, self._journal(weights), layout)
             return tasks.evaluate(baseline, limit) | {"pathmlm": self._facts(model) | baseline.counts()}
         with open_executor(model, self.placement, identified=bool(self.journal)) as executor:
             weights = executor.network.fingerprint + code_hash(
@@ -70,7 +70,7 @@ class Evaluator:
             cut = generator.check((row.number, row.asked) for row in rows)
             outputs = self._journal(generator.fingerprint).answers(
                 "Generating",
-                [prompt_for(generator.layout, row.asked, examples).text for row in rows],
+                [prompt_for(generator.layout, row.asked, examples.before(row.asked)).text for row in rows],
                 lambda missing: (
                     (r.text, r.passes) for r in generator.run(generator.encode(rows[i].asked for i in missing))
                 ),

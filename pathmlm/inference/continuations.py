@@ -34,6 +34,12 @@ def prepare(layout: Layout, pairs: Sequence[tuple[Source, str]], settings: Scori
     texts = [
         layout.continuation(prompt_for(layout, context).text, text, settings.trailing_masks) for context, text in pairs
     ]
+    least = layout.max_length // 4
+    if crowding := RowCount(len(t.target) + min(len(t.source), least) > layout.max_length for t in texts):
+        raise InputError(
+            f"{crowding} to score leave next to none of the model's {layout.max_length} tokens for their context. "
+            "Shorten those options or continuations, or use a model that holds more."
+        )
     cut = count_long((len(text.source) + len(text.target) for text in texts), layout, settings)
     fitted = [t._replace(source=layout.shorten(t.source, layout.max_length - len(t.target), "end")) for t in texts]
     return fitted, cut
@@ -80,5 +86,6 @@ def count_long(lengths: Iterable[int], layout: Layout, settings: Scoring) -> int
         found = f"{long} to score are over the model's {layout.max_length} tokens."
         if not settings.truncate:
             raise InputError(f"{found} Set truncate to true to cut the left end of their contexts.")
-        log.warning("%s Cutting the left end of their contexts.", found)
+        options = ", and the ends of options that take over half of them" * (settings.scorer == "choice")
+        log.warning("%s Cutting the left end of their contexts%s.", found, options)
     return long.count

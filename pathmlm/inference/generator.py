@@ -6,9 +6,9 @@ from functools import partial
 from itertools import chain, islice, tee
 from typing import NamedTuple
 
-from more_itertools import batched
+from more_itertools import batched, take
 
-from pathmlm.data.schema.prompts import Prompt, Source, prompt_for, sources_from
+from pathmlm.data.schema.prompts import Prompt, Source, prompt_for, sources_from, text_of
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.registry import method_for
@@ -26,8 +26,26 @@ log = logging.getLogger(__name__)
 TOKENISED_AT_ONCE = 256
 
 
-Examples = Sequence[tuple[Source, str]]
-"""Sources with their targets, to stand before every input."""
+class Examples(NamedTuple):
+    """Sources with their targets, of which the first `shots` stand before every input."""
+
+    pairs: Sequence[tuple[Source, str]] = ()
+    shots: int = 0
+
+    def before(self, source: Source) -> list[tuple[Source, str]]:
+        """The examples for one input. One that holds its answer gives way to the next."""
+
+        def tells(asked: Source) -> bool:
+            if isinstance(asked, str) or isinstance(source, str):
+                return text_of(asked).strip() == text_of(source).strip()
+            return asked[: len(source)] == source  # or a later turn of its conversation
+
+        if len(others := take(self.shots, (pair for pair in self.pairs if not tells(pair[0])))) < self.shots:
+            raise InputError(f"there are only {len(others)} examples beside {text_of(source)[:60]!r}. Lower --shots.")
+        return others
+
+
+NO_EXAMPLES = Examples()
 
 
 class EncodedPrompt(NamedTuple):
@@ -39,7 +57,7 @@ class EncodedPrompt(NamedTuple):
 class Generator:
     """Decodes any number of sources, holding a few batches at a time."""
 
-    def __init__(self, executor: Executor, settings: Decoding, examples: Examples = ()) -> None:
+    def __init__(self, executor: Executor, settings: Decoding, examples: Examples = NO_EXAMPLES) -> None:
         self.executor, self.layout, self.examples = executor, executor.network.layout, examples
         self.method = method = method_for(executor.network, settings)
         self.settings, self.room, self.target = method.settings, method.room, method.target
@@ -55,7 +73,7 @@ class Generator:
 
     def encode(self, sources: Iterable[Source]) -> Iterator[EncodedPrompt]:
         for chunk in batched(sources, self.settings.batch_size or TOKENISED_AT_ONCE):
-            prompts = [prompt_for(self.layout, source, self.examples) for source in chunk]
+            prompts = [prompt_for(self.layout, source, self.examples.before(source)) for source in chunk]
             yield from map(EncodedPrompt, prompts, self.method.encode([prompt.text for prompt in prompts]))
 
     def check(self, numbered: Iterable[tuple[int | str, Source]]) -> RowCount:
@@ -83,7 +101,7 @@ class Generator:
         """A job for each source, which is cut to leave room for its target."""
         for prompt, ids in encoded:
             fitted = ids if len(ids) <= self.limit else prompt.tokens(self.layout, self.limit, self.method.encode)
-            yield Job(fitted, self.target, traced=traced, prompt=prompt.text)
+            yield Job(fitted, self.target, traced=traced, prompt=prompt.source)
 
     def run(self, encoded: Iterable[EncodedPrompt], skip: int = 0, traced: bool = False) -> Iterator[Generation]:
         """One result for each checked source after the first `skip`, in order."""

@@ -18,6 +18,8 @@ from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.network import Network
 from pathmlm.text.masked_text import MaskedText, gap_lengths, with_gaps_of
 
+LONGEST_GAP = 256
+
 
 def fill(
     executor: Executor, texts: Sequence[str], sources: Sequence[Source], settings: Decoding, skip: int = 0
@@ -32,8 +34,8 @@ def fill(
     _check_masks(texts, layout.tokenizer.mask_token, MAX_CANDIDATES // (settings.paths * settings.samples))
     if len(sources) not in (1, len(texts)):
         raise InputError(f"there are {len(sources)} sources for {len(texts)} texts. Give one, or one for each text.")
-    prompts, jobs = [prompt_for(layout, source).text for source in sources], []
-    for (source, prompt), text in zip(cycle(zip(layout.sources(prompts), prompts, strict=True)), texts, strict=False):
+    encoded, jobs = layout.sources([prompt_for(layout, source).text for source in sources]), []
+    for (source, prompt), text in zip(cycle(zip(encoded, sources, strict=True)), texts, strict=False):
         longest, *rivals = (variant.target for variant in _variants(executor.network, text))
         jobs.append(Job(source, longest, prompt=prompt, rivals=tuple(rivals)))
     if long := RowCount(len(job.source) + len(job.target or ()) > layout.max_length for job in jobs):
@@ -54,6 +56,8 @@ def _check_masks(texts: Sequence[str], mask: str, most: int) -> None:
     gaps = [gap_lengths(text, mask) for text in texts]
     if empty := RowCount(any(not gap or not gap.start for gap in own) for own in gaps):
         raise InputError(f"{empty} have a gap that may be empty, or has no length. Write one as {mask}{{1,5}}.")
+    if long := RowCount(any(gap.stop > LONGEST_GAP + 1 for gap in own) for own in gaps):
+        raise InputError(f"{long} have a gap of more than {LONGEST_GAP} tokens. Narrow it.")
     if many := RowCount(prod(map(len, own)) > most for own in gaps):
         raise InputError(f"{many} have gaps with more than {most} combinations of lengths. Narrow them.")
 

@@ -17,13 +17,13 @@ log = logging.getLogger(__name__)
 
 
 def few_shot_examples(name: str | None, shots: int | None, columns: Columns) -> Examples:
-    """The first `shots` rows of a file."""
+    """The first `shots` rows of a file, and some to take the place of an input's own."""
     if bool(shots) != bool(name) or (shots or 0) < 0:
         raise InputError("few-shot prompts need both --examples FILE and --shots N, from 1 up.")
-    examples = read_examples(name, columns)[:shots] if name else []
+    examples = read_examples(name, columns)[: (shots or 0) + 100] if name else []
     if len(examples) < (shots or 0):
         raise InputError(f"{name} has only {len(examples)} examples. Lower --shots.")
-    return examples
+    return Examples(examples, shots or 0)
 
 
 def rows_to_answer(prompt: str | None, name: str | None, columns: Columns) -> Corpus | Iterable[Input]:

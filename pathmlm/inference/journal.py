@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -21,7 +22,10 @@ class Journal:
 
     def __init__(self, path: Path | None = None, identity: str = "") -> None:
         self.path, self.identity = path, identity
-        self.known: dict[int, object] = dict(map(json.loads, whole_lines(path))) if path and path.exists() else {}
+        self.known: dict[int, object] = {}
+        for line in whole_lines(path) if path and path.exists() else ():
+            with suppress(ValueError, TypeError):  # a damaged entry is made again
+                self.known.update([json.loads(line)])
 
     def answers(
         self, label: str, questions: Sequence[object], answer: Callable[[list[int]], Iterable[Answer]]

@@ -16,7 +16,7 @@ from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.results import Generation
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
-from pathmlm.inference.generator import Examples, Generator, fingerprint_with
+from pathmlm.inference.generator import NO_EXAMPLES, Examples, Generator, fingerprint_with
 from pathmlm.inference.infilling import fill
 from pathmlm.inference.inputs import check_all, check_each
 from pathmlm.inference.loading import Placement, open_executor
@@ -40,7 +40,9 @@ class Writer:
     show: bool = False
     """Whether to draw on standard error how each text filled in."""
 
-    def generate(self, rows: Corpus | Iterable[Input], examples: Examples = (), report: Path | None = None) -> None:
+    def generate(
+        self, rows: Corpus | Iterable[Input], examples: Examples = NO_EXAMPLES, report: Path | None = None
+    ) -> None:
         """A corpus is checked whole before anything is decoded. Other rows are checked and answered as they come."""
         with open_executor(self.model, self.placement, identified=bool(self.path)) as executor:
             generator, total, content = Generator(executor, self.settings, examples), None, None

@@ -121,3 +121,27 @@ def checkpoint_activations(backbone: PreTrainedModel) -> None:
 def _recomputed(module: nn.Module, forward: Callable[..., object], *args: object, **kwargs: object) -> object:
     call = partial(forward, **kwargs)
     return checkpoint(call, *args, use_reentrant=False) if module.training else call(*args)
+
+
+def has_tied_output(backbone: PreTrainedModel) -> bool:
+    """Whether the output layer is the embeddings. The config of Flan-T5 says so wrongly."""
+    return backbone.get_output_embeddings().weight is backbone.get_input_embeddings().weight
+
+
+def all_layers(model: nn.Module) -> list[nn.Module]:
+    """The repeated blocks of the encoder and of any decoder."""
+    if isinstance(model, nn.ModuleList):
+        return list(model)
+    return [layer for part in model.children() for layer in all_layers(part)]
+
+
+def overflows_in_fp16(config: PreTrainedConfig) -> bool:
+    """All but the smallest first T5s were trained in bf16, and their activations pass fp16's largest number."""
+    return config.model_type.endswith("t5") and (config.is_gated_act or config.d_model >= 1024)
+
+
+def keep_all_layers(backbone: PreTrainedModel) -> None:
+    """Turn off LayerDrop, under which ranks would skip different layers."""
+    for module in backbone.modules():
+        if getattr(module, "layerdrop", 0):
+            vars(module)["layerdrop"] = 0.0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,11 @@ class AutoregressiveLayout(Layout):
     @cached_property
     def source_start(self) -> Ids:
         start = self.tokenizer.bos_token_id
-        return (start,) if self.tokenizer("a")["input_ids"][0] == start else ()
+        return (start,) if self.tokenizer("a")["input_ids"][0] == start and not self.chat_template else ()
+
+    @property
+    def _source_end(self) -> Ids:
+        return () if self.chat_template else (self.sep_id,)
 
 
 class Sequences(NamedTuple):
@@ -99,9 +104,10 @@ class AutoregressiveNetwork(Network):
     def teacher_forced(self, batch: Sequences, uniform: bool = False) -> dict[str, Tensor]:
         """`logp` and `top` [target tokens], as `label_reader` gives them. Logits are made only for those tokens."""
 
-        def select(layer: nn.Module, given: tuple[Tensor, ...]) -> Tensor:
-            return given[0].flatten(0, 1).index_select(0, batch.cells)[None]
+        def select(layer: nn.Module, given: tuple[Tensor, ...]) -> Tensor | None:
+            return given[0].flatten(0, 1).index_select(0, batch.cells)[None] if get_ident() == thread else None
 
+        thread = get_ident()  # other threads run the same layer
         inputs: dict[str, object] = dict(batch.inputs)
         if batch.source_index is not None:
             mask = batch.inputs["attention_mask"]

@@ -1,6 +1,5 @@
 """Answering a multiple-choice question in one pass (UniMC; Yang et al. 2022)."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -22,14 +21,9 @@ def option_logp(network: Network, batch: ChoiceBatch) -> Tensor:
 
 @torch.no_grad()
 def choose_batch(network: Network, questions: Sequence[Question]) -> list[list[float]]:
-    """Each option's log-probability. Options are sorted, so that not even the rounding depends on their order."""
+    """Each option's log-probability among the different ones, which are sorted so that their order changes nothing."""
     ordered = [question._replace(options=tuple(sorted(set(question.options)))) for question in questions]
     batch = to_device(pack_questions(ordered, network.packed), network.device)
-    found = zip(questions, ordered, download(option_logp(network, batch))[0].tolist(), strict=True)
-    return [
-        [
-            check_number(logp[own.options.index(option)]) - math.log(given.options.count(option))
-            for option in given.options
-        ]
-        for given, own, logp in found
-    ]
+    found = zip(ordered, download(option_logp(network, batch))[0].tolist(), strict=True)
+    tables = (dict(zip(own.options, logp, strict=False)) for own, logp in found)
+    return [[check_number(table[one]) for one in given.options] for given, table in zip(questions, tables, strict=True)]

@@ -30,7 +30,8 @@ class TokenCodec(TargetCodec):
 
     def encode(self, texts: Sequence[str], sources: Sequence[Ids]) -> list[Ids]:
         tokenizer = self.tokenizer
-        lead = " " if tokenizer.kind == "pair" else ""  # so that the first word is the same token as in mid-sentence
+        # With a space, the first word is the same token as in mid-sentence. A chat template has its own spacing.
+        lead = " " if tokenizer.kind == "pair" and not tokenizer.chat_template else ""
         written = [lead + (text if tokenizer.exact else text.strip()) for text in texts]
         return [(*ids, tokenizer.sep_id) for ids in tokenizer.encode(written)]
 

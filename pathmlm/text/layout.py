@@ -6,11 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
+
+from jinja2 import TemplateError
 
 from pathmlm.errors import InputError
 from pathmlm.text.codec import CODECS, TargetCodec
-from pathmlm.text.tokenizer import Ids, Kind, TextTokenizer
+from pathmlm.text.tokenizer import CONTROL, Ids, Kind, TextTokenizer
 
 Attention = Literal["prefix", "full", "causal"]
 
@@ -46,14 +48,34 @@ class Layout(TextTokenizer):
         return CODECS[self.codec_name](self)
 
     def for_training(self, kind: Kind, attention: Attention, conversational: bool = False) -> Self:
-        """The layout that a run trains in, and stores with its model."""
-        return replace(self, kind=kind, attention=attention, trained=True, conversational=conversational, chooses=False)
+        """The layout that a run trains in, and stores with its model. A model keeps its format of conversations."""
+        has_format = self.trained and self.conversational
+        templated = self.chat_template if has_format else bool(self.tokenizer.chat_template) and self.version > 1
+        changes: dict[str, Any] = {"conversational": conversational, "chat_template": conversational and templated}
+        return replace(self, kind=kind, attention=attention, trained=True, chooses=False, **changes)
+
+    def templated(self, messages: Sequence[tuple[str, str]]) -> str:
+        """Roles and contents as the chat template writes them. A special token in a content stays text."""
+        specials = sorted((self._token(token) for token in self.special_ids), key=len, reverse=True)
+        special = re.compile("|".join(map(re.escape, specials)))
+
+        def broken(text: str) -> str:
+            return special.sub(lambda found: f"{found[0][0]}\ufdd1{found[0][1:]}", text.replace(CONTROL, ""))
+
+        listed = [{"role": role, "content": broken(content)} for role, content in messages]
+        try:
+            text = self.tokenizer.apply_chat_template(listed, tokenize=False, add_generation_prompt=True)
+        except TemplateError as error:
+            roles = ", ".join(role for role, _ in messages)
+            raise InputError(f"the chat template refuses the messages of {roles}: {error}. Change them.") from error
+        return special.sub(f"{CONTROL}\\g<0>{CONTROL}", str(text)).replace("\ufdd1", "")
 
     def fingerprint(self) -> str:
         """Changes whenever the same text would give other tokens."""
         rules = json.loads(self._backend.to_str()) if self._backend else self.tokenizer.get_vocab()
         rules |= {"truncation": None, "padding": None}  # what the last call happened to ask for
         ours: list[object] = [self.kind, self.version, self.exact, self.conversational, self.cls_id, self.sep_id]
+        ours += ["template", self.tokenizer.chat_template] * self.chat_template
         ours += [] if self.codec_name == Layout.codec_name else [self.codec_name]
         return hashlib.sha256(json.dumps([*ours, rules], sort_keys=True).encode()).hexdigest()[:16]
 
@@ -65,7 +87,10 @@ class Layout(TextTokenizer):
 
     def sources(self, texts: Sequence[str]) -> list[Ids]:
         start, end = self.source_start, self._source_end
-        return [start + ids + end for ids in self.encode(texts)]
+        bodies = self.encode(texts)
+        if self.chat_template:  # which may write these itself
+            bodies = [ids[ids[:1] == start : len(ids) - (ids[-1:] == end)] if ids else ids for ids in bodies]
+        return [start + ids + end for ids in bodies]
 
     def prompts(self, texts: Sequence[str]) -> list[Ids]:
         """Sources to generate from. A running text leaves its last space to the next word, whose token holds one."""

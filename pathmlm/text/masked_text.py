@@ -47,8 +47,9 @@ class MaskedText:
 
 
 def gap_lengths(text: str, mask: str) -> list[range]:
-    """For each `<mask>{1,5}` in a text, the numbers of tokens that it may stand for."""
-    return [range(int(least or 1), int(most) + 1) for least, most in _gap(mask).findall(text)]
+    """For each `<mask>{1,5}` or `<mask>{3}` in a text, the numbers of tokens that it may stand for."""
+    bounds = ((least or 1, most or 0) if comma else (least, least) for least, comma, most in _gap(mask).findall(text))
+    return [range(int(least), int(most) + 1) for least, most in bounds]
 
 
 def with_gaps_of(text: str, mask: str, lengths: Sequence[int]) -> str:
@@ -58,4 +59,4 @@ def with_gaps_of(text: str, mask: str, lengths: Sequence[int]) -> str:
 
 
 def _gap(mask: str) -> re.Pattern[str]:
-    return re.compile(re.escape(mask) + r"\{ *(\d{0,6}) *, *(\d{1,6}) *\}")
+    return re.compile(re.escape(mask) + r"\{ *(?=[\d,])(\d{0,99}) *(,?) *(\d{0,99}) *\}")

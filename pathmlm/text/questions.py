@@ -7,6 +7,8 @@ from pathmlm.errors import InputError
 from pathmlm.text.layout import Layout
 from pathmlm.text.tokenizer import Ids
 
+MAX_OPTIONS = 1024
+
 
 class Question(NamedTuple):
     source: Ids
@@ -21,6 +23,8 @@ class Question(NamedTuple):
 
 def encode_questions(layout: Layout, asked: Sequence[tuple[str, Sequence[str]]]) -> list[Question]:
     """Tokenise prompts with their options."""
+    if (most := max((len(options) for _, options in asked), default=0)) > MAX_OPTIONS:
+        raise InputError(f"a question has {most} options, and may have at most {MAX_OPTIONS}. Split it.")
     prompts = layout.encode([prompt.strip() for prompt, _ in asked])
     tokens = iter(layout.encode([f" {option.strip()}" for _, options in asked for option in options]))
     return [
@@ -30,9 +34,8 @@ def encode_questions(layout: Layout, asked: Sequence[tuple[str, Sequence[str]]])
 
 
 def fitted(layout: Layout, question: Question, limit: int) -> Question:
-    """Cut as much of the prompt's start as is over the limit."""
-    if (over := question.length - limit) >= len(question.source):
-        raise InputError(
-            f"an option alone is over {limit} tokens: {layout.source_text(max(question.options, key=len))[:60]}"
-        )
-    return question._replace(source=(layout.cls_id, *question.source[1 + over :])) if over > 0 else question
+    """Cut a question to `limit` positions. The prompt loses its start, down to half; then options their ends."""
+    longest = max(limit - len(question.source), limit // 2)
+    options = tuple(one if len(one) <= longest else (*one[: longest - 1], layout.sep_id) for one in question.options)
+    over = max(0, len(question.source) + max(map(len, options)) - limit)
+    return Question((layout.cls_id, *question.source[1 + over :]), options)

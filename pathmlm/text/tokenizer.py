@@ -1,7 +1,7 @@
 """A transformers tokenizer, corrected so that text comes back from its tokens as it was written."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Literal, cast
@@ -10,15 +10,24 @@ from tokenizers import Tokenizer, decoders, models
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import PreTrainedTokenizerBase
 
+from pathmlm.errors import InputError
 from pathmlm.text.wordpiece import WORD, WordPieceSpacing, usually_spaced
 
 Ids = tuple[int, ...]
 Kind = Literal["pair", "text", "suffix"]
 
-LAYOUT_VERSION = 2
+LAYOUT_VERSION = 3
 """Version 1 strips targets, drops WordPiece's spacing, and lets SentencePiece read a literal `<s>` as a control token.
-A model keeps the version that it was first trained in."""
+Such a model stays in version 1. Version 3 is version 2 with added characters, chat templates and other codecs."""
 SENTENCEPIECE_SPACE = "\u2581"
+CONTROL = "\ufdd0"
+"""A noncharacter. It stands on both sides of a special token that a chat template wrote, and no user."""
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def spelt(character: str) -> str:
+    """An added character's token."""
+    return "  " if character == " " else character
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,10 @@ class TextTokenizer:
     version: int = LAYOUT_VERSION
     trained: bool = False
     """Whether pathmlm has trained the model, or is about to."""
+    characters: str = ""
+    """Those that training added as tokens. A space stands for two spaces in a row."""
+    chat_template: bool = False
+    """Whether conversations are written by the tokenizer's chat template."""
 
     @property
     def exact(self) -> bool:
@@ -71,11 +84,20 @@ class TextTokenizer:
                 return ids
             ending = re.split(r"\W", text, maxsplit=1)[0]  # the rest of the word that the token begins
             return self._encode([ending], True, WORD)[0] + self.encode([text[len(ending) :]])[0]
-        ids = self.encode([text])[0]
-        first = self._token(ids[0]) if ids else ""
-        if self._backend and first.startswith(SENTENCEPIECE_SPACE) and not text[0].isspace():
-            return (*(token.id for token in self._backend.model.tokenize(first[1:])), *ids[1:])
-        return ids
+        return self._joined_on(text, self.encode([text])[0])
+
+    def lacking(self, characters: Iterable[str]) -> str:
+        """Those that tokens cannot give back, other than capitals that become small letters. See `characters`."""
+        texts = {one: f"{WORD} {WORD}{spelt(one)}{WORD} {spelt(one)} {WORD}" for one in sorted(characters)}
+        texts |= {one: WORD + spelt(one) + WORD for one in texts if one.isspace()}
+        back = (self.text_after((), ids).strip() for ids in self.encode(list(texts.values())))
+        found = zip(texts.items(), back, strict=True)
+        return "".join(one for (one, text), own in found if own not in (text, text.lower()))
+
+    def forms_of(self, characters: str) -> list[str]:
+        """The tokens that these characters need."""
+        prefixes = ["", self._wordpiece.prefix] if self._wordpiece else [""]
+        return [prefix + spelt(one) for one in characters for prefix in prefixes]
 
     def source_text(self, source: Ids) -> str:
         """A source as the model sees it, without its special tokens."""
@@ -126,6 +148,10 @@ class TextTokenizer:
         return tuple(self._pieces[token] for token in ids)
 
     @property
+    def holds_any_character(self) -> bool:
+        return self._backend is not None and isinstance(self._backend.decoder, decoders.ByteLevel)
+
+    @property
     def guesses_spaces(self) -> bool:
         """Whether the tokens leave open if a space stands beside punctuation."""
         return self._wordpiece is not None and not self.exact
@@ -141,17 +167,64 @@ class TextTokenizer:
     def _encode(self, texts: Sequence[str], exact: bool, before: str = "") -> list[Ids]:
         if not texts:
             return []
+        if broken := next((text for text in texts if not text.isascii() and SURROGATE.search(text)), None):
+            raise InputError(f"{broken[:60]!r} has half of a surrogate pair, which is no character. Remove it.")
+        if not self._own_tokens:
+            return self._encode_plain(texts, exact, before)
+        parts = [self._own_tokens.split(text) for text in texts]
+        plain = iter(self._encode_plain([own[0] for own in parts if len(own) == 1], exact, before))
+        return [next(plain) if len(own) == 1 else self._encode_parts(own, before) for own in parts]
+
+    def _encode_plain(self, texts: Sequence[str], exact: bool, before: str = "") -> list[Ids]:
+        if not texts:
+            return []
         if not (backend := self._backend):
             found = self.tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True, verbose=False)
             return [self._as_text(*row) for row in zip(texts, found["input_ids"], strict=True)]
-        backend.no_truncation()
-        backend.no_padding()
-        backend.encode_special_tokens = True
+        if backend.truncation or backend.padding or not backend.encode_special_tokens:
+            backend.no_truncation()
+            backend.no_padding()
+            backend.encode_special_tokens = True
         if exact and self._wordpiece:
             encoded = zip(texts, backend.encode_batch(list(texts), add_special_tokens=False), strict=True)
             return [tuple(self._wordpiece.encode(text, one.ids, one.offsets, before)) for text, one in encoded]
         encoded = zip(texts, backend.encode_batch_fast(list(texts), add_special_tokens=False), strict=True)
         return [self._as_text(text, one.ids) for text, one in encoded]
+
+    def _encode_parts(self, parts: list[str], before: str) -> Ids:
+        """Every second part is one token. The tokenizer itself would put a space after it, and drop one before it."""
+        ids: list[int] = []
+        for at, part in enumerate(parts):
+            spaced = at % 2 == 1 and parts[at - 1].endswith(" ")
+            if self._wordpiece and at % 2:
+                before = self._wordpiece.last_characters(ids) or before
+                ids += self._wordpiece.encode(" " * spaced + "x", [self._id(part)], [(spaced, spaced + 1)], before)
+            elif self._wordpiece:
+                ids += self._encode_plain([part], True, self._wordpiece.last_characters(ids) or before)[0]
+            elif at % 2:
+                has_space = not spaced or (ids and self.text_after((), ids[-1:]).endswith(" "))
+                ids += [self._id(part)] if has_space else [self._id(SENTENCEPIECE_SPACE), self._id(part)]
+            else:
+                (own,) = self._encode_plain([part], True)
+                ids += self._joined_on(part, own) if at else own
+        return tuple(ids)
+
+    def _joined_on(self, text: str, ids: Ids) -> Ids:
+        """A text's tokens without the space that SentencePiece puts before its first word."""
+        first = self._token(ids[0]) if ids else ""
+        if self._backend and first.startswith(SENTENCEPIECE_SPACE) and not text[0].isspace():
+            return (*(token.id for token in self._backend.model.tokenize(first[1:])), *ids[1:])
+        return ids
+
+    def _id(self, token: str) -> int:
+        return cast(int, self.tokenizer.convert_tokens_to_ids(token.strip(CONTROL)))
+
+    @cached_property
+    def _own_tokens(self) -> re.Pattern[str] | None:
+        """Finds added characters, and a chat template's special tokens."""
+        tokens = [*map(spelt, self.characters)]
+        tokens += [CONTROL + self._token(token) + CONTROL for token in self.special_ids if self.chat_template]
+        return re.compile(f"({'|'.join(map(re.escape, tokens))})") if tokens else None
 
     def _as_text(self, text: str, ids: list[int]) -> Ids:
         if self.version == 1 or self._special.isdisjoint(ids):

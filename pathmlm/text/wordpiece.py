@@ -24,7 +24,8 @@ WORD = "a"
 
 def usually_spaced(before: str, character: str) -> bool:
     """Whether a space stands between the last two characters of a text and the next one."""
-    joined = NO_SPACE_BEFORE.match(character) or NO_SPACE_AFTER.search(before)
+    is_blank = character.isspace() or before[-1:].isspace()  # only an added token, such as a newline, is
+    joined = is_blank or NO_SPACE_BEFORE.match(character) or NO_SPACE_AFTER.search(before)
     return not before or not (joined or INSIDE_NUMBER.fullmatch(before + character))
 
 
@@ -32,7 +33,7 @@ class WordPieceSpacing:
     """Chooses between the two forms of each token, and reads the spaces back from them."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, prefix: str, special_ids: Iterable[int]) -> None:
-        special = set(special_ids)
+        self.prefix, special = prefix, set(special_ids)
         self._forms = {
             index: (token.removeprefix(prefix), True)
             if token.startswith(prefix) and token != prefix
@@ -70,6 +71,13 @@ class WordPieceSpacing:
                 quoting = not quoting
             result.append(piece)
         return result
+
+    def last_characters(self, ids: Sequence[int]) -> str:
+        """The end of the text that exact tokens write, as `encode` takes it."""
+        before = ""
+        for token in ids[-3:]:
+            before = self._step(token, before, True)[1]
+        return before
 
     def _step(self, token: int, before: str, exact: bool) -> tuple[str, str]:
         """A token's text, and the last two characters after it."""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sqlite3
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +12,12 @@ import torch
 from lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset
 
+from pathmlm.data.cache.store import TEMPORARY
 from pathmlm.data.collate import Batch
 from pathmlm.data.sampling.sampler import Position
+from pathmlm.files import writing
 from pathmlm.processes import STOP_SIGNALS, exit_with_parent
+from pathmlm.training.distributed.timeouts import wait_for_all_ranks
 from pathmlm.training.stages.base import Stage
 
 
@@ -38,7 +42,9 @@ class StageData(LightningDataModule):
         collator = self.stage.collator(self.micro_size)
         self.collator = replace(collator, rank=self.trainer.global_rank, ranks=self.trainer.world_size)
         if stage == "fit":
-            self.targets = self.stage.targets(self.trainer)
+            wait_for_all_ranks(self.trainer)  # which connects their hosts now, while none is busy
+            with writing(TEMPORARY, sqlite3.OperationalError):
+                self.targets = self.stage.targets(self.trainer)
 
     def train_dataloader(self) -> Iterable[Batch]:
         self._batches = self.micro_batches(self.used, self.trainer.max_steps - self.trainer.global_step)

@@ -55,7 +55,7 @@ class StageModule(LightningModule):
         if splits_weights(self.trainer) and self.decodes:
             self.unsharded = {-1: deepcopy(self.network)}
         self.network.train()  # transformers hands models over in eval mode, and Lightning keeps the mode
-        for layer in architectures.layers(self.network.backbone) if self.config.model.compile else []:
+        for layer in architectures.all_layers(self.network.backbone.base_model) if self.config.model.compile else []:
             layer.forward = torch.compile(layer.forward, dynamic=True)
         shard(self.network, self.trainer)
 

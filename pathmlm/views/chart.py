@@ -63,7 +63,7 @@ def _share(value: float, low: float, high: float) -> float:
 def _ticks(values: Sequence[float]) -> list[float]:
     """Round values that enclose them."""
     low, high = min(values), max(values)
-    rough = (high - low or abs(high) or 1) / 6
+    rough = ((abs(high) if abs(high) > 1e-6 else 1) if high - low < 1e-6 else high - low) / 6  # scores may be equal
     step = next(size for times in (1, 2, 5, 10) if (size := times * 10 ** math.floor(math.log10(rough))) >= rough)
     first = math.floor(low / step)
     return [round(count * step, 10) for count in range(first, max(first + 1, math.ceil(high / step)) + 1)]

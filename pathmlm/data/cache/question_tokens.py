@@ -24,4 +24,4 @@ class QuestionTokenizing(Tokenizing):
         found = f"{name}: {long} are over {self.max_length} tokens, with their longest option."
         if long and not self.truncate:
             raise InputError(f"{found} Set --data.truncate true to cut the start of their contexts.")
-        return [f"{found} Cutting the start of their contexts."] if long else []
+        return [f"{found} Cutting their contexts' start, and options that take over half."] if long else []

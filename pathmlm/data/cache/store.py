@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from pathmlm.data.schema.conversations import Message
 from pathmlm.data.schema.prompts import Source
+from pathmlm.files import writing
 from pathmlm.randomness import seed_at
 from pathmlm.text.tokenizer import Ids
 
@@ -20,6 +21,7 @@ CREATE TABLE examples (
 );
 CREATE TABLE facts (json TEXT);
 """
+TEMPORARY = "the examples to a temporary file"
 _AS_JSON = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -33,15 +35,15 @@ class Example(NamedTuple):
 class Store:
     """A sequence of items, which batches count. An item is one example, or several pieces of text packed together."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self.connection, self.items = connection, 0
+    def __init__(self, connection: sqlite3.Connection, path: Path | None = None) -> None:
+        self.connection, self.path, self.items = connection, path, 0
         self.facts: dict[str, Any] = {}
         """Whatever its maker wants kept with it."""
 
     @classmethod
     def create(cls, path: Path | None = None) -> Self:
         """Without a path, the file is temporary."""
-        store = cls(sqlite3.connect(path or ""))
+        store = cls(sqlite3.connect(path or ""), path)
         store.connection.executescript(SCHEMA)
         return store
 
@@ -83,8 +85,9 @@ class Store:
         self.items *= copies
 
     def finish(self) -> Self:
-        self.connection.execute("INSERT INTO facts VALUES (?)", [json.dumps([self.items, self.facts])])
-        self.connection.executescript("CREATE INDEX items ON examples (item); CREATE INDEX keys ON examples (key);")
+        with writing(self.path or TEMPORARY, sqlite3.OperationalError):
+            self.connection.execute("INSERT INTO facts VALUES (?)", [json.dumps([self.items, self.facts])])
+            self.connection.executescript("CREATE INDEX items ON examples (item); CREATE INDEX keys ON examples (key);")
         return self
 
     def __len__(self) -> int:
@@ -123,6 +126,10 @@ class Store:
         """What a source was first made from, for a model with another tokenizer."""
         query = "SELECT prompt FROM examples WHERE key = ? ORDER BY id"
         return _source(self.connection.execute(query, [_key(source)]).fetchone()[0])
+
+    def target(self, source: Ids) -> Ids:
+        """A source's first target."""
+        return next(self._examples("WHERE key = ?", _key(source))).target
 
     def references(self, source: Ids) -> list[str]:
         """What outputs for a source are judged against."""

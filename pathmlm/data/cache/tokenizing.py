@@ -88,6 +88,8 @@ class Tokenizing:
         each = [(row, text, ids) for row, ids in zip(rows, source_ids, strict=True) for text in row.targets]
         own_rows, texts, own_sources = zip(*each, strict=True)
         target_ids = self.layout.codec.encode(texts, own_sources)
+        if self.layout.chat_template:  # whose own tokens write no text
+            source_ids = self.layout.sources(prompts := [row.source or "" for row in rows])
         sources.check(rows, prompts, [Example(ids, ids) for ids in source_ids])
         targets.check(own_rows, texts, examples := list(map(Example, own_sources, target_ids)))
         return list(zip(own_rows, texts, examples, strict=True))

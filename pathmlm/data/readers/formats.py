@@ -79,7 +79,7 @@ def text_lines(lines: Lines, names: Names) -> Numbered:
     if head and (is_header(head[0], names) or any(count_known(line.split("\t"), names) > 1 for line in head)):
         info_once("%s has a header. Reading it as a table.", lines.name)
         return table("\t", lines, names)
-    if head and _is_json_row(head[0], names):
+    if head and is_json_row(head[0], names):
         return json_lines(lines, names)
     if len(head) > 1 and count_known(head[:1], names):
         raise InputError(
@@ -120,7 +120,7 @@ def _object(record: object, lines: Lines) -> dict[str, object]:
     return record
 
 
-def _is_json_row(line: str, names: Names) -> bool:
+def is_json_row(line: str, names: Names) -> bool:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):

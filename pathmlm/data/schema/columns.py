@@ -4,9 +4,10 @@ import json
 import logging
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pathmlm.data.readers.shards import Record
 from pathmlm.data.readers.tables import plain
@@ -33,6 +34,7 @@ OFTEN_METADATA = ("source", "target")
 """Names that also say where a row came from, or whom it is for. Beside one of their usual names, they do not win."""
 
 FIELD = re.compile(r"\{([^{}]+)\}")
+JSON_TEXTS = re.compile(r"""\s*\[\s*(["'].*["']\s*)?\]\s*$""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,14 @@ class QuestionColumns:
     """In place of a question, the column with a text that each choice continues."""
     context: str = "context"
     """The column with a passage to put before the question, if there is one."""
-    choices: str = "choices"
-    """The column with the list of options. Without it, the answer is generated."""
+    choices: str | list[str] = "choices"
+    """The column with the list of options, or their columns, as in A,B,C. Empty: the answer is generated."""
     answer: str = "answer"
     """The column with the right choice, or with the accepted short answers."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.choices, list):
+            object.__setattr__(self, "choices", json.dumps(self.choices, ensure_ascii=False))
 
 
 def known_names(columns: "DataclassInstance") -> set[str]:
@@ -109,23 +115,31 @@ class Cells(Generic[Roles]):
         name = getattr(self.columns, role)
         if only := FIELD.fullmatch(name):
             return self._cell(only[1], role, usual=False)
-        if FIELD.search(name):
-            return FIELD.sub(
-                lambda field: self.checked(self._cell(field[1], role, usual=False), role), name.replace("\\n", "\n")
-            )
-        return self._cell(name, role)
+        return self.filled(name, role) if FIELD.search(name) else self._cell(name, role)
+
+    def filled(self, template: str, role: str) -> str:
+        """The template with the row's cells in place of its fields."""
+        written = template.replace("\\n", "\n")
+        return FIELD.sub(lambda field: self.checked(self._cell(field[1], role, usual=False), role), written)
+
+    def from_json(self, cell: str, role: str) -> Any:
+        """JSON in a table's cell. There, a bare `\\frac` or `\\beta` would lose its first letter to an escape."""
+        with suppress(ValueError):
+            if not re.search(r"\\[bf]", cell.replace("\\\\", "")):
+                return json.loads(cell)
+        raise InputError(
+            f'{self.place}: write the list in \'{role}\' as JSON, with each backslash doubled: ["a", "b"].'
+        )
 
     def text(self, role: str) -> str:
         return self.checked(self.value(role), role)
 
     def texts(self, role: str) -> tuple[str, ...]:
-        """A list. In a table, where a cell is text, it may be written as JSON."""
-        value = self.value(role)
-        if isinstance(value, str) and re.match(r"""\s*\[\s*(["'].*["']\s*)?\]\s*$""", value, re.DOTALL):
-            try:
-                value = json.loads(value)
-            except ValueError:
-                raise InputError(f'{self.place}: write the list in \'{role}\' as JSON: ["a", "b"].') from None
+        """A list. In a table's cell, and as a list of templates, it is written as JSON."""
+        if FIELD.search(name := getattr(self.columns, role)) and JSON_TEXTS.match(name):
+            return tuple(self.filled(template, role) for template in self.from_json(name, role))
+        if isinstance(value := self.value(role), str) and JSON_TEXTS.match(value):
+            value = self.from_json(value, role)
         return tuple(self.checked(item, role) for item in (value if isinstance(value, list) else [value]))
 
     def checked(self, value: object, role: str) -> str:

@@ -3,8 +3,8 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import chain, pairwise
 
 from pathmlm.data.schema.conversations import (
     Conversation,
@@ -28,22 +28,30 @@ WORD = re.compile(r"\s*\S{1,20}")
 
 @dataclass(frozen=True)
 class Prompt:
-    """A text in parts, by how much they matter to the answer."""
+    """Messages in parts, by how much they matter to the answer."""
 
-    newest: str
+    write: Callable[[Conversation], str]
+    """Joins messages as the model reads them."""
+    newest: Conversation
     """The input, or the user's last message."""
-    earlier: tuple[str, ...] = ()
+    earlier: tuple[Conversation, ...] = ()
     """The examples or exchanges before it, the oldest first."""
-    system: str = ""
-    later: tuple[str, ...] = ()
+    system: Conversation = ()
+    later: Conversation = ()
     """The tool calls and results after it."""
-    separator: str = "\n"
+
+    @property
+    def messages(self) -> Conversation:
+        return (*self.system, *chain.from_iterable(self.earlier), *self.newest, *self.later)
 
     @property
     def text(self) -> str:
-        if not (self.system or self.earlier or self.later):
-            return self.newest
-        return self.separator.join([*filter(None, [self.system]), *self.earlier, self.newest, *self.later])
+        return self.write(self.messages)
+
+    @property
+    def source(self) -> Source:
+        """All of it as one source, for a model that has another format."""
+        return self.text if self.write is _paragraphs else self.messages
 
     def tokens(self, layout: Layout, limit: int, encode: Encode | None = None) -> Ids:
         """A source of at most `limit` tokens. `encode` is `layout.prompts`, unless a decoding method has its own.
@@ -57,16 +65,18 @@ class Prompt:
 
         if len(whole := encoded(0)) <= limit:
             return whole
-        most = len(self.earlier) + len(self.later[:-1]) + len(WORD.findall(self.system))
+        most = len(self.earlier) + len(self.later[:-1]) + _words(self.system)
+        most += _words(self.newest) * layout.chat_template  # whose last tokens must stay
         least = bisect_left(range(most), True, key=lambda losses: len(encoded(losses)) <= limit)
         return layout.shorten(encoded(least), limit, "start" if layout.kind == "pair" else "end")
 
     def _without(self, losses: int) -> "Prompt":
-        """Each loss is one of `earlier`, one of `later` or one word of `system`."""
+        """Each loss is one of `earlier`, one of `later`, or one word of `system` and then of `newest`."""
         calls = min(max(0, losses - len(self.earlier)), len(self.later[:-1]))
-        words = WORD.findall(self.system)
-        system = "".join(words[: len(words) - max(0, losses - len(self.earlier) - calls)])
-        return replace(self, earlier=self.earlier[losses:], later=self.later[calls:], system=system)
+        words = max(0, losses - len(self.earlier) - calls)
+        system = tuple(message for message in _cut(self.system, words) if message.content or not words)
+        newest = _cut(self.newest, max(0, words - _words(self.system)))
+        return Prompt(self.write, newest, self.earlier[losses:], system, self.later[calls:])
 
 
 def source_from(given: object, place: str) -> Source:
@@ -92,19 +102,36 @@ def text_of(source: Source) -> str:
 def prompt_for(layout: Layout, source: Source, examples: Sequence[tuple[Source, str]] = ()) -> Prompt:
     """A source in the format that the model learnt, after `examples` of a source with its target."""
     if isinstance(source, str) and not layout.conversational:
-        return Prompt(source, tuple([f"{text_of(asked)} {answer}" for asked, answer in examples]), separator="\n\n")
-    messages = _messages(source)
-    opening = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
+        solved = tuple((Message("user", f"{text_of(asked)} {answer}"),) for asked, answer in examples)
+        return Prompt(_paragraphs, (Message("user", source),), solved)
+    messages, write = _messages(source), layout.templated if layout.chat_template else text_of
+    first = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
     shots = [
-        text_of((*(m for m in _messages(asked) if m.role != "system"), Message("assistant", answer)))
+        (*(message for message in _messages(asked) if message.role != "system"), Message("assistant", answer))
         for asked, answer in examples
     ]
-    if not (rest := messages[opening:]):
-        return Prompt(text_of(messages), tuple(shots))
+    if not (rest := messages[first:]):
+        return Prompt(write, messages, tuple(shots))
     starts = [at for at, message in enumerate(rest) if at == 0 or message.role == "user"]
-    exchanges = [text_of(rest[start:stop]) for start, stop in pairwise(starts)]
-    newest, *later = lines_of(rest[starts[-1] :])
-    return Prompt(newest, (*shots, *exchanges), text_of(messages[:opening]), tuple(later))
+    exchanges, last = [rest[start:stop] for start, stop in pairwise(starts)], rest[starts[-1] :]
+    return Prompt(write, last[:1], (*shots, *exchanges), messages[:first], last[1:])
+
+
+def _paragraphs(messages: Conversation) -> str:
+    return "\n\n".join(message.content for message in messages)
+
+
+def _words(messages: Conversation) -> int:
+    return sum(len(WORD.findall(message.content)) for message in messages)
+
+
+def _cut(messages: Conversation, words: int) -> Conversation:
+    """Remove the messages' last words."""
+    if not words or not messages:
+        return messages
+    own = WORD.findall(messages[-1].content)
+    last = messages[-1]._replace(content="".join(own[: max(0, len(own) - words)]))
+    return (*_cut(messages[:-1], max(0, words - len(own))), last)
 
 
 def _messages(source: Source) -> Conversation:

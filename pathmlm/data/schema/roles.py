@@ -45,6 +45,12 @@ class Row:
 
     @property
     def key(self) -> str:
+        """What rows share that are held out together: their text, their source, or their conversation's opening."""
+        opening = next((at + 1 for at, message in enumerate(self.conversation) if message.role == "user"), 0)
+        return text_of(self.conversation[:opening]) if opening else self.turn_key
+
+    @property
+    def turn_key(self) -> str:
         return self.targets[0] if self.source is None else self.source
 
 

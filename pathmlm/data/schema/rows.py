@@ -3,9 +3,11 @@
 import heapq
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
+from operator import attrgetter
+from typing import NamedTuple
 
 from pathmlm.data.readers.shards import Record, Shard, shards_of
 from pathmlm.data.readers.tables import Names
@@ -116,19 +118,34 @@ def by_source(rows: Iterable[Row]) -> list[Row]:
     return [replace(group[0], targets=tuple(t for row in group for t in row.targets)) for group in groups.values()]
 
 
-def held_out_keys(rows: Iterable[Row], count: int) -> set[str]:
-    """`count` sources (or plain texts), chosen by a hash, so that every seed, stage and file order gives the same."""
+def held_out_keys(keys: Iterable[str], count: int) -> set[str]:
+    """`count` of the rows' keys, chosen by a hash, so that every seed, stage and file order gives the same."""
     heap: list[tuple[int, str]] = []
     held: set[str] = set()
-    for row in rows:
-        if row.key not in held:
-            held.add(row.key)
-            heapq.heappush(heap, (-seed_at("holdout", row.key), row.key))
+    for key in keys:
+        if key not in held:
+            held.add(key)
+            heapq.heappush(heap, (-seed_at("holdout", key), key))
             if len(heap) > count + 1:
                 held.remove(heapq.heappop(heap)[1])
     if len(held) <= count:
         raise InputError(f"data.holdout is {count}, but the data has only {len(held)} different sources. Lower it.")
     return held - {heap[0][1]}
+
+
+class Holdout(NamedTuple):
+    """How many sources or conversations stay out of training."""
+
+    size: int = 0
+    by_turn: bool = False
+    """Single turns of conversations, as in the stored runs that began so."""
+
+    def finder(self, corpora: Sequence[Corpus]) -> Callable[[Row], bool]:
+        """Go through the corpora, and return a test of whether a row is held out."""
+        key = attrgetter("turn_key" if self.by_turn else "key")
+        every = (row for corpus in corpora for row in without_empty(corpus.rows(), RowCount()))
+        keys = held_out_keys(map(key, every), self.size) if self.size else set()
+        return lambda row: bool(keys and row.targets) and key(row) in keys
 
 
 def as_json_lines(rows: Sequence[Row]) -> str:
@@ -137,7 +154,10 @@ def as_json_lines(rows: Sequence[Row]) -> str:
     if rows[0].source is None:
         records = [{"text": row.targets[0]} for row in rows]
     elif rows[0].is_question:  # a story is read as it stands, and this one is the whole prompt
-        records = [{"story": row.source, "choices": row.targets, "answer": row.targets[0]} for row in rows]
+        labelled = ({str(label): text for label, text in enumerate(row.targets, 1)} for row in rows)
+        records = [
+            {"story": row.source, "choices": own, "answer": "1"} for row, own in zip(rows, labelled, strict=True)
+        ]
     elif any(row.references for row in rows):
         records = [
             {"source": _as_cell(row), "target": target, "references": row.references or row.targets}

@@ -20,6 +20,7 @@ from pathmlm.model.packed.packing import first, lengths_of, pad
 from pathmlm.model.runtime.memory import Cost, check_fit, inference_cost
 from pathmlm.model.runtime.transfer import download, upload
 from pathmlm.randomness import rng_at
+from pathmlm.text.tokenizer import Ids
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +37,12 @@ class Autoregressive(DecodingMethod):
 
     @property
     def room(self) -> int:
-        """Half again the longest training target."""
-        return min(self.network.layout.longest_target * 3 // 2, self.layout.max_length // 2)
+        return min(self.most_tokens(()), self.layout.max_length // 2)
+
+    def most_tokens(self, source: Ids) -> int:
+        """Half again the longest training target, as far as the model's positions last."""
+        free = self.layout.max_length - len(source) * (self.network.decoder_start is None)
+        return min(self.network.layout.longest_target * 3 // 2, free)
 
     def cost(self, source: int, target: int, device: torch.device) -> Cost:
         config, beams = self.network.backbone.config, self.settings.beams
@@ -48,32 +53,40 @@ class Autoregressive(DecodingMethod):
         check_fit(cost, device, f"one row, with {beams} beams of {source + target} tokens,", "Lower beams.")
         return cost
 
-    @torch.no_grad()
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
-        beams, (ids, scores), end = self.settings.beams, self._generate(jobs), self.layout.sep_id
-        texts = [row[: row.index(end) + 1] if end in row else row for row in ids.tolist()]
-        if cut := sum(text[-1] != end for text in texts):
-            log.warning("%d of %d texts had not ended after %d tokens, and are cut there.", cut, len(texts), self.room)
+        written, beams = self.write(jobs), self.settings.beams
+        if cut := sum(tokens[-1] != self.layout.sep_id for tokens, _ in written):
+            log.warning("%d of %d texts had not ended at the model's limit, and are cut there.", cut, len(written))
         return [
-            Generation(
-                self.layout.codec.decode(text, job.source), fmean(own[: len(text)]), 1 + beams * (len(text) - 1), ()
-            )
-            for job, text, own in zip(jobs, texts, scores.tolist(), strict=True)
+            Generation(self.layout.codec.decode(tokens, job.source), score, 1 + beams * (len(tokens) - 1), ())
+            for job, (tokens, score) in zip(jobs, written, strict=True)
         ]
 
-    def _generate(self, jobs: Sequence[Job]) -> list[np.ndarray]:
+    @torch.no_grad()
+    def write(self, jobs: Sequence[Job]) -> list[tuple[list[int], float]]:
+        """Each job's tokens and score. A batch has its longest source's room, so a text that needs more runs again."""
+        count, end = min(self.most_tokens(job.source) for job in jobs), self.layout.sep_id
+        ids, scores = self._generate(jobs, count)
+        texts = [row[: row.index(end) + 1] if end in row else row for row in ids.tolist()]
+        written = [(text, fmean(own[: len(text)])) for text, own in zip(texts, scores.tolist(), strict=True)]
+        again = [at for at, job in enumerate(jobs) if texts[at][-1] != end and self.most_tokens(job.source) > count]
+        for at, longer in zip(again, self.write([jobs[at] for at in again]) if again else [], strict=True):
+            written[at] = longer
+        return written
+
+    def _generate(self, jobs: Sequence[Job], count: int) -> list[np.ndarray]:
         """The new tokens [jobs, tokens], and values [jobs, any] whose mean over a text's own is its score."""
         device, causal, sources = self.network.device, self.network.decoder_start is None, [job.source for job in jobs]
         ids = pad([source[::-1] if causal else source for source in sources])
         mask = first(lengths_of(sources), ids.shape[1]).astype(np.int64)
         if causal:  # it goes on from the right end
             ids, mask = ids[:, ::-1].copy(), mask[:, ::-1].copy()
-        chooser = TokenChooser(self.settings, [job.seed for job in jobs], self.room, device)
+        chooser = TokenChooser(self.settings, [job.seed for job in jobs], count, device)
         searches = self.settings.beams > 1
         output = self.network.backbone.generate(  # type: ignore[operator]
             input_ids=upload(ids, device),
             attention_mask=upload(mask, device),
-            max_new_tokens=self.room,
+            max_new_tokens=count,
             num_beams=self.settings.beams,
             logits_processor=LogitsProcessorList([] if searches else [chooser]),
             output_scores=searches,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from pathmlm.data.schema.prompts import Source
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.results import Generation
 from pathmlm.model.network import Network
@@ -21,8 +22,8 @@ class Job(NamedTuple):
     seed: int = 0
     traced: bool = False
     """Whether its result can be drawn."""
-    prompt: str = ""
-    """The source as text, for a judge with another tokenizer."""
+    prompt: Source = ""
+    """The source as it was written, for a judge with another tokenizer."""
     rivals: tuple[Ids, ...] = ()
     """Further masked targets, which compete with `target`."""
 

@@ -5,13 +5,14 @@ from functools import partial
 from statistics import fmean
 
 from pathmlm import plugins
+from pathmlm.data.schema.prompts import Source, text_of
 from pathmlm.decoding.config import CHOICE_NAMES, Decoding
 from pathmlm.decoding.rerank.judge import judge_for, judged
 from pathmlm.decoding.similarity import bleu
 from pathmlm.model.network import Network
 from pathmlm.plugins import Candidate
 
-Reranker = Callable[[Sequence[str], Sequence[Sequence[Candidate]]], list[tuple[list[float], int]]]
+Reranker = Callable[[Sequence[Source], Sequence[Sequence[Candidate]]], list[tuple[list[float], int]]]
 """From each input's source and candidates to the candidates' scores, and the passes that those took."""
 
 
@@ -34,10 +35,10 @@ def consensus(source: str, candidates: Sequence[Candidate]) -> list[float]:
 
 
 def _each_input(
-    choice: plugins.Plugin, sources: Sequence[str], pools: Sequence[Sequence[Candidate]]
+    choice: plugins.Plugin, sources: Sequence[Source], pools: Sequence[Sequence[Candidate]]
 ) -> list[tuple[list[float], int]]:
-    def scores(source: str, pool: Sequence[Candidate]) -> list[float]:
+    def scores(source: Source, pool: Sequence[Candidate]) -> list[float]:
         wanted = f"finite numbers of shape [{len(pool)}], one for each candidate"
-        return choice.array((len(pool),), wanted, source, pool).tolist()
+        return choice.array((len(pool),), wanted, text_of(source), pool).tolist()
 
     return [(scores(*one), 0) for one in zip(sources, pools, strict=True)]

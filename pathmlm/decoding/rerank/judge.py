@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from os import PathLike, fspath
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
+from pathmlm.data.schema.prompts import Source, prompt_for
+from pathmlm.decoding.config import LoadedModel
 from pathmlm.errors import InputError
 from pathmlm.model.autoregressive import AutoregressiveNetwork, pack_sequences
 from pathmlm.model.io.checkpoint import load_any
@@ -23,25 +26,31 @@ log = logging.getLogger(__name__)
 _opened: WeakKeyDictionary[Network, dict[str, AutoregressiveNetwork]] = WeakKeyDictionary()
 
 
-def judge_for(network: Network, name: str) -> AutoregressiveNetwork:
-    """The model `name`, on the network's device and in its precision. It stays open as long as the network does."""
-    judges = _opened.setdefault(network, {})
+def judge_for(network: Network, given: str | PathLike[str] | LoadedModel) -> AutoregressiveNetwork:
+    """A named model is opened on the network's device and in its precision, and stays open as long as that does."""
+    if isinstance(given, LoadedModel):
+        return _checked(given._network, "that was given")
+    judges, name = _opened.setdefault(network, {}), fspath(given)
     if name not in judges:
-        judge = load_any(name, network.backbone.dtype, autoregressive=True)
-        if not isinstance(judge, AutoregressiveNetwork) or not judge.layout.trained:
-            raise InputError(f"the judge {name} is not a model of `stage: autoregressive`. Train one on the same data.")
+        judge = _checked(load_any(name, network.backbone.dtype, autoregressive=True), name)
         judge.fingerprint = fingerprint(judge) if network.fingerprint else ""
         judges[name] = judge.to(network.device).optimized()
     return judges[name]
 
 
+def _checked(judge: Network, name: str) -> AutoregressiveNetwork:
+    if not isinstance(judge, AutoregressiveNetwork) or not judge.layout.trained:
+        raise InputError(f"the judge {name} is not a model of `stage: autoregressive`. Train one on the same data.")
+    return judge
+
+
 def judged(
-    judge: AutoregressiveNetwork, prompts: Sequence[str], pools: Sequence[Sequence[Candidate]]
+    judge: AutoregressiveNetwork, prompts: Sequence[Source], pools: Sequence[Sequence[Candidate]]
 ) -> list[tuple[list[float], int]]:
     """The judge's mean log-probability of each text's tokens. Equal texts share a pass, and a lone one needs none."""
     distinct = [list(dict.fromkeys(text for text, _ in pool)) for pool in pools]
     asked = [(row, text) for row, pool in enumerate(distinct) if len(pool) > 1 for text in pool]
-    sources = judge.layout.sources([prompts[row] for row, _ in asked])
+    sources = judge.layout.sources([prompt_for(judge.layout, prompts[row]).text for row, _ in asked])
     targets = judge.layout.codec.encode([text for _, text in asked], sources)
     pairs = _fitted(judge, list(zip(sources, targets, strict=True)))
     means = dict(zip(asked, _mean_logp(judge, pairs), strict=True))

@@ -9,8 +9,10 @@ from statistics import fmean
 
 import torch
 
+from pathmlm.data.readers.formats import is_json_row, json_lines
 from pathmlm.data.readers.lines import open_lines
 from pathmlm.data.readers.shards import read_records
+from pathmlm.data.readers.tables import is_header
 from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.prompts import text_of
 from pathmlm.data.schema.roles import Row
@@ -73,10 +75,19 @@ def read_outputs(name: str, path: Path, rows: Sequence[Row], data: str, columns:
 
 
 def _records(path: Path) -> list[Mapping[str, object]]:
-    if not set(TABLES) & {suffix.lower() for suffix in path.suffixes[-2:]}:
+    names = {"text", "source", "passes"}
+    if set(TABLES) & {suffix.lower() for suffix in path.suffixes[-2:]}:
+        records = [record.cells for record in read_records(str(path), "test", names)]
+    else:
         with open_lines(path) as lines:
-            return [{"text": line.strip()} for line in lines]
-    records = [record.cells for record in read_records(str(path), "test", {"text", "source", "passes"})]
+            first = next(filter(str.strip, lines), "")
+            lines.seek([0, 0])
+            if is_json_row(first, {"source", "passes"}) and is_json_row(first, {"text"}):  # whatever its name says
+                records = [record for _, record in json_lines(lines, names)]
+            elif is_json_row(first, {"text"}) or is_header(first, names):
+                raise InputError(f"{path} could hold rows, and not one text a line. Name it .jsonl, .csv or .tsv.")
+            else:
+                return [{"text": line.strip()} for line in lines]
     if lacking := RowCount(not isinstance(record.get("text"), str) for record in records):
         raise InputError(f"{path}: {lacking} have no `text`. Give that column, or a .txt file with one text a line.")
     return records

@@ -12,9 +12,11 @@ from transformers import (
 
 from pathmlm.errors import InputError
 from pathmlm.inference.loading import DTYPES, Placement
+from pathmlm.model.architectures import has_tied_output
 from pathmlm.model.autoregressive import is_autoregressive
-from pathmlm.model.io.folder import model_errors, weights_fingerprint
+from pathmlm.model.io.folder import model_errors, network_around, read_manifest, weights_fingerprint
 from pathmlm.model.runtime.optimize import optimize
+from pathmlm.text.layout import Layout
 
 if TYPE_CHECKING:
     from lm_eval.models.huggingface import HFLM
@@ -26,7 +28,7 @@ Kind = Literal["causal", "seq2seq"]
 def baseline_kind(name: str) -> Kind | None:
     """None for anything that is to be opened as a masked LM."""
     try:
-        config = AutoConfig.from_pretrained(name)
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError, KeyError):  # opening it as a masked LM will say what is wrong
         return None
     if config.is_encoder_decoder:
@@ -35,8 +37,10 @@ def baseline_kind(name: str) -> Kind | None:
     return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not masked else None
 
 
-def baseline_backend(name: str, kind: Kind, placement: Placement, batch_size: int | None) -> tuple["HFLM", str]:
-    """The harness's model, and the fingerprint of its weights."""
+def baseline_backend(
+    name: str, kind: Kind, placement: Placement, batch_size: int | None
+) -> tuple["HFLM", str, Layout | None]:
+    """The harness's model, the fingerprint of its weights, and its layout if we have fine-tuned it."""
     from lm_eval.models.huggingface import HFLM
 
     if placement.precision == "int8":
@@ -45,9 +49,10 @@ def baseline_backend(name: str, kind: Kind, placement: Placement, batch_size: in
     with model_errors(name):
         model = loader.from_pretrained(name, dtype=DTYPES[placement.precision]).to(placement.device)
         # The harness ties the weights again. Flan-T5's config asks for that, and its own output layer would be lost.
-        if model.get_output_embeddings().weight is not model.get_input_embeddings().weight:
+        if not has_tied_output(model):
             model.config.tie_word_embeddings = False
         backend = HFLM(model, backend=kind, tokenizer=name, batch_size=batch_size or BATCH_SIZE)
+        layout = network_around(name, model, backend.tokenizer).layout if read_manifest(name) else None
     weights = weights_fingerprint(backend.model)
     optimize(backend.model)
-    return backend, weights
+    return backend, weights, layout

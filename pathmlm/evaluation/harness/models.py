@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain, groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM, CacheHook
+from lm_eval.models.utils import normalize_gen_kwargs
 from more_itertools import batched
 
 from pathmlm.data.schema.conversations import conversation_of
-from pathmlm.data.schema.prompts import text_of
+from pathmlm.data.schema.prompts import prompt_for, text_of
 from pathmlm.decoding.config import Decoding
 from pathmlm.errors import InputError
 from pathmlm.evaluation.harness.options import as_question, options_together
@@ -23,12 +25,17 @@ from pathmlm.model.autoregressive import require_masked
 from pathmlm.randomness import seed_at
 from pathmlm.scoring.config import DEFAULT_SCORER, Scoring
 from pathmlm.settings import settings_from
-from pathmlm.text.layout import Continuation
+from pathmlm.text.layout import Continuation, Layout
+from pathmlm.text.tokenizer import CONTROL
 
 if TYPE_CHECKING:
     from lm_eval.models.huggingface import HFLM
 
 log = logging.getLogger(__name__)
+
+
+GENERATION_KEYS = {"until", "max_gen_toks", "do_sample", "temperature", "top_k", "top_p", "num_beams"}
+"""The settings of a task that our decoding has."""
 
 
 class CountingModel(LM):
@@ -41,7 +48,7 @@ class CountingModel(LM):
     def loglikelihood(self, requests: list[Instance]) -> list[tuple[float, bool]]:
         self.requests += len(requests)
         # The harness gives a tie to the first option. This is far below fp32's precision, so it moves nothing else.
-        nudges = (1e-10 * seed_at("tie", *request.args, request.idx) / 2**63 for request in requests)
+        nudges = (1e-10 * seed_at("tie", *request.args) / 2**63 for request in requests)
         return [(logp - nudge, greedy) for (logp, greedy), nudge in zip(self.scores(requests), nudges, strict=True)]
 
     def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
@@ -140,36 +147,31 @@ class HarnessModel(CountingModel):
 
         return self.journal.answers(f"Scoring ({settings.scorer})", texts, answer)
 
-    def _generate(self, prompts: list[str], wanted: dict[str, Any]) -> list[str]:
-        """The task says where to stop, how much to write and whether to sample."""
-        layout, settings, until = self.layout, self.decoding, wanted.get("until") or []
-        stops = [stop for stop in ([until] if isinstance(until, str) else until) if stop]
-        if wanted.get("do_sample"):
-            settings = replace(settings, top_k=wanted.get("top_k"), top_p=wanted.get("top_p"))
-            settings = replace(settings, temperature=wanted.get("temperature", 1))
-        if layout.kind != "pair" and settings.length is None:
-            most = wanted.get("max_gen_toks") or wanted.get("max_new_tokens") or settings.max_tokens
-            settings = replace(settings, stop=(*settings.stop, *stops), max_tokens=min(most, layout.max_length // 2))
+    def _generate(self, prompts: list[str], asked: dict[str, Any]) -> list[str]:
+        """The task says where to stop, how much to write and how to search."""
+        most = self.decoding.max_tokens
+        wanted = dict(normalize_gen_kwargs(asked) if most == Decoding.max_tokens else normalize_gen_kwargs(asked, most))
+        settings = _task_decoding(self.decoding, self.layout, wanted)
         generator = Generator(self.executor, settings)
         self.truncated += generator.check(enumerate(prompts, 1)).count
 
         def answer(missing: list[int]) -> Iterable[str]:
-            return (
-                _before_stop(result.text, stops)
-                for result in generator.run(generator.encode(prompts[i] for i in missing))
-            )
+            texts = (result.text for result in generator.run(generator.encode(prompts[i] for i in missing)))
+            is_whole = generator.settings.method in ("parallel", "gibbs")  # these take no stop strings and no limit
+            return map(partial(_cut, self.layout, wanted), texts) if is_whole else texts
 
-        return self.journal.answers("Generating", [(prompt, wanted) for prompt in prompts], answer)
+        return self.journal.answers("Generating", [(prompt, asked) for prompt in prompts], answer)
 
 
 class BaselineModel(CountingModel):
-    """The harness's own backend, asked a few requests at a time."""
+    """The harness's own backend, asked a few requests at a time. A model that we fine-tuned has a `layout`."""
 
-    def __init__(self, backend: "HFLM", journal: Journal | None = None) -> None:
+    def __init__(self, backend: "HFLM", journal: Journal | None = None, layout: Layout | None = None) -> None:
         super().__init__(journal)
-        self.backend = backend
+        self.backend, self.layout = backend, layout
 
     def scores(self, requests: list[Instance]) -> Sequence[tuple[float, bool]]:
+        requests = list(map(self._as_trained, requests))
         causal = self.backend.backend == "causal"  # an encoder holds the context alone
         lengths = (self._length("".join(request.args[: 1 + causal])) for request in requests)
         self.truncated += sum(length > self.backend.max_length + causal for length in lengths)
@@ -181,11 +183,23 @@ class BaselineModel(CountingModel):
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
         self.requests += len(requests)
+        requests = list(map(self._as_trained, requests))
         for prompt, wanted in (request.args for request in requests):
             room = self.backend.max_length
-            room -= wanted.get("max_gen_toks", self.backend.max_gen_toks) * (self.backend.backend == "causal")
+            room -= normalize_gen_kwargs(wanted, self.backend.max_gen_toks)["max_gen_toks"] * (
+                self.backend.backend == "causal"
+            )
             self.truncated += self._length(prompt) > room
         return self._ask("Generating", self.backend.generate_until, requests)
+
+    def _as_trained(self, request: Instance) -> Instance:
+        """The request with its context written as the model's training sources were."""
+        if not (layout := self.layout):
+            return request
+        context = prompt_for(layout, request.args[0]).text.replace(CONTROL, "")
+        if self.backend.backend == "causal" and not layout.chat_template:  # an encoder's tokenizer adds its own
+            context += layout.tokenizer.eos_token
+        return replace(request, arguments=(context, *request.args[1:]))
 
     def _length(self, text: str) -> int:
         return len(self.backend.tokenizer(text, verbose=False)["input_ids"])
@@ -205,6 +219,26 @@ def harness_settings(settings: Mapping[str, object]) -> tuple[Scoring, Decoding]
     return settings_from(Scoring, scored), settings_from(Decoding, decoded)
 
 
-def _before_stop(text: str, stops: Sequence[str]) -> str:
-    """For methods that write a whole target, and so take no stop strings."""
-    return text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
+def _task_decoding(settings: Decoding, layout: Layout, wanted: Mapping[str, Any]) -> Decoding:
+    """Our settings, with those of a task."""
+    if others := sorted(wanted.keys() - GENERATION_KEYS):
+        raise InputError(f"a task generates with {', '.join(others)}, which pathmlm lacks. Take that out of the task.")
+    changes: dict[str, Any] = {}
+    if wanted["do_sample"]:
+        changes = {"temperature": wanted.get("temperature", 1), "top_k": wanted.get("top_k") or None}
+        changes["top_p"] = wanted.get("top_p")
+    continues = layout.kind != "pair" and settings.length is None and settings.method != "gibbs"
+    if continues:
+        changes["stop"] = (*settings.stop, *filter(None, wanted["until"]))
+        changes["max_tokens"] = min(wanted["max_gen_toks"], layout.max_length // 2)
+    if (beams := wanted.get("num_beams", 1)) > 1:
+        by_token = continues and (settings.method or layout.kind) in ("left_to_right", "text")
+        changes["beams" if by_token else "paths"] = beams
+    return replace(settings, **changes)
+
+
+def _cut(layout: Layout, wanted: Mapping[str, Any], text: str) -> str:
+    """A whole target, up to a task's most tokens and its first stop string."""
+    if len(tokens := layout.encode([text])[0]) > wanted["max_gen_toks"]:
+        text = layout.source_text(tokens[: wanted["max_gen_toks"]])
+    return text[: min((text.index(stop) for stop in wanted["until"] if stop and stop in text), default=None)]

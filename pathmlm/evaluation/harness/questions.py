@@ -1,13 +1,30 @@
 """A user's multiple-choice or short-answer file as a task of the harness."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import regex
+from lm_eval.api.samplers import ContextSampler
 from torchmetrics.functional.text import squad
 
 from pathmlm.text.languages import is_mostly_latin, spaced
 
 ANSWER_TOKENS = 16
+
+
+class OtherQuestions(ContextSampler):
+    """Draws few-shot examples, none of which is the question that is being asked."""
+
+    def sample(self, n: int, eval_doc: Any = None, df: Any = None, **_: object) -> Sequence[dict[str, Any]]:
+        drawn, asked = super().sample(n), eval_doc and identity(eval_doc)
+        if asked in map(identity, drawn):
+            return self.rnd.sample([one for one in self.df if identity(one) != asked], n)
+        return drawn
+
+
+def identity(question: dict[str, Any]) -> tuple[str, ...]:
+    """What two copies of a question share, whatever the order of their options."""
+    return question["prompt"], *sorted(question.get("choices", ()))
 
 
 def task_definition(questions: list[dict[str, Any]]) -> dict[str, Any]:

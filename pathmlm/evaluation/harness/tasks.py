@@ -2,7 +2,9 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +19,7 @@ from pathmlm.data.schema.columns import QuestionColumns
 from pathmlm.data.schema.questions import read_questions
 from pathmlm.errors import InputError, first_line, refuse, unknown
 from pathmlm.evaluation.harness.isolation import as_the_only_rank
-from pathmlm.evaluation.harness.questions import task_definition
+from pathmlm.evaluation.harness.questions import OtherQuestions, identity, task_definition
 
 log = logging.getLogger(__name__)
 
@@ -64,12 +66,17 @@ class Tasks:
             raise InputError("few-shot prompts for a file need both --examples FILE and --shots N.")
         if examples and shots:
             splits["train"] = read_questions(examples, columns, "train")
-            if len(splits["train"]) < shots or splits["train"][0].keys() != splits["test"][0].keys():
-                raise InputError(f"{examples} must hold at least {shots} questions of the same kind as {name}.")
+            counts = Counter(map(identity, splits["train"]))
+            others = len(splits["train"]) - max(counts[identity(question)] for question in splits["test"])
+            if others < shots or splits["train"][0].keys() != splits["test"][0].keys():
+                raise InputError(f"{examples} must hold at least {shots} other questions of the same kind as {name}.")
         tasks = cls([], None, shots, TaskManager(include_defaults=False))
         data = _Loaded({split: datasets.Dataset.from_list(rows) for split, rows in splits.items()})
         own = {"task": "questions", "custom_dataset": data, "test_split": "test", "fewshot_split": examples and "train"}
         tasks.loaded = list(tasks.manager.load([own | task_definition(splits["test"])])["tasks"].values())
+        for task in tasks.loaded if examples else []:
+            # Only where both splits have one name does the harness tell its sampler which question is asked.
+            task.sampler, task.fewshot_cfg.split = OtherQuestions(splits["train"]), "test"
         return tasks
 
     def kinds(self) -> set[str]:
@@ -114,6 +121,11 @@ class Tasks:
                 "Without hub access, give --data_dir." if data_dir is None else "Its columns must be the hub set's."
             )
             raise InputError(f"cannot load the data of task {name}: {first_line(error)}\n{advice}") from error
+        refuse(
+            f"task {own} has no usable labels in this split, and so no accuracy. Give it a split with answers."
+            for own, task in loaded["tasks"].items()
+            if _lacks_labels(task)
+        )
         return [loaded["groups"][name]] if name in loaded["groups"] else list(loaded["tasks"].values())
 
     def _local(self, name: str, data_dir: Path) -> dict[str, Any]:
@@ -147,6 +159,14 @@ class Tasks:
         }
         # Only inside a group does the harness merge such changes into a registered task.
         return {"group": "local", "task": [{"task": name, "custom_dataset": _Loaded(splits), **changes}]}
+
+
+def _lacks_labels(task: Any) -> bool:
+    """Whether a multiple-choice task's first rows hold -1 or nothing for an answer, as hidden test sets do."""
+    if task.get_config("output_type") != "multiple_choice":
+        return False
+    gold = task.doc_to_text if getattr(task, "multiple_input", 0) else task.doc_to_target
+    return all(gold(row) in (-1, "-1", "", None) for row in islice(task.eval_docs, 20))
 
 
 class _Loaded:

@@ -171,7 +171,7 @@ def model_type(name: str) -> str:
     if _is_run(Path(name)) or Path(name).suffix == ".ckpt":
         return load_any(name).backbone.config.model_type
     with model_errors(name):
-        return AutoConfig.from_pretrained(name).model_type
+        return AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
 
 
 def _is_run(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,7 +36,11 @@ from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
 
 MANIFEST = "pathmlm.json"
 HEADS_FILE = "pathmlm_heads.safetensors"
+TRANSLATES = "is a translation model, whose targets need their own tokens or a language's code. Use a T5 or a BART."
+_one_at_a_time = threading.RLock()
+"""While transformers builds a model, it patches classes that all threads share."""
 OPTIONAL = {"conversational": False, "chooses": False, "codec_name": "tokens", "longest_target": 0}
+OPTIONAL |= {"characters": "", "chat_template": False}
 """The layout's fields that a manifest holds only where they differ from these values."""
 
 
@@ -45,9 +50,11 @@ def load_network(name: str, dtype: torch.dtype = torch.float32, autoregressive: 
     Without a `pathmlm.json` it is an untouched checkpoint, which must be a masked LM unless `autoregressive` says.
     """
     with model_errors(name):
-        manifest = _read_manifest(name)
+        manifest = read_manifest(name)
         config = _config(name, manifest["attention"] == "causal" if manifest else autoregressive)
-        network = _network(name, _load_weights(name, config, dtype), AutoTokenizer.from_pretrained(name))
+        network = network_around(
+            name, _load_weights(name, config, dtype), AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        )
         if network.heads:
             network.heads.load_state_dict(load_file(str(cached_file(name, HEADS_FILE))))
     return _checked(network, name)
@@ -83,7 +90,11 @@ def save_network(network: Network, folder: Path, card: str | None = None) -> Non
 def save_description(network: Network, folder: Path) -> None:
     """Write all of a model folder except the weights, in the format version of its layout."""
     layout = network.layout
-    network.backbone.config.save_pretrained(folder)
+    config = network.backbone.config
+    config.save_pretrained(folder)
+    if not (architectures.has_tied_output(network.backbone) or getattr(config, "scale_decoder_outputs", False)):
+        stored = json.loads((folder / "config.json").read_text(encoding="utf-8"))  # transformers 4 believes this key
+        (folder / "config.json").write_text(json.dumps(stored | {"tie_word_embeddings": False}, indent=2) + "\n")
     try:
         layout.tokenizer.save_pretrained(folder)
     except Exception as error:  # the tokenizers library has no narrower class for a failed write
@@ -101,9 +112,11 @@ def save_description(network: Network, folder: Path) -> None:
 def blank_network(description: Path) -> Network:
     """The network of `save_description`, whose weights are yet to be loaded."""
     with _quiet():
-        config = AutoConfig.from_pretrained(description)
+        config = AutoConfig.from_pretrained(description, trust_remote_code=False)
         backbone = _model_class(config).from_config(config, dtype=torch.float32)
-        return _network(str(description), backbone, AutoTokenizer.from_pretrained(description))
+        return network_around(
+            str(description), backbone, AutoTokenizer.from_pretrained(description, trust_remote_code=False)
+        )
 
 
 def random_network(name: str, changes: dict[str, Any]) -> Network:
@@ -116,16 +129,16 @@ def random_network(name: str, changes: dict[str, Any]) -> Network:
         config = AutoConfig.for_model(**known | changes)
         backbone, tokenizer = (
             AutoModelForMaskedLM.from_config(config, dtype=torch.float32),
-            AutoTokenizer.from_pretrained(name),
+            AutoTokenizer.from_pretrained(name, trust_remote_code=False),
         )
     network = Network(backbone, Layout(tokenizer, "text", "full", architectures.max_length(backbone, tokenizer)))
     return _checked(network, name)
 
 
-def _network(name: str, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Network:
+def network_around(name: str, backbone: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Network:
     """The network that the manifest describes. Its heads are yet to be loaded."""
     limit = architectures.max_length(backbone, tokenizer)
-    manifest = _read_manifest(name) or {"layout": "text", "attention": "full", "heads": []}
+    manifest = read_manifest(name) or {"layout": "text", "attention": "full", "heads": []}
     stored = {key: manifest[key] for key in OPTIONAL if key in manifest}
     stored |= {"version": manifest.get("format_version", LAYOUT_VERSION), "trained": "format_version" in manifest}
     if is_autoregressive(backbone.config):
@@ -147,7 +160,9 @@ def model_errors(name: str) -> Iterator[None]:
             yield
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, RuntimeError, ImportError, SafetensorError) as error:
+        if "trust_remote_code" in str(error):
+            raise InputError(f"'{name}' needs code of its own, which pathmlm never runs. Use another model.") from error
         raise InputError(
             f"cannot open the model '{name}': {first_line(error)}\nGive a whole model folder, or the hub id of a "
             "masked LM such as distilbert/distilroberta-base."
@@ -163,8 +178,10 @@ def _checked(network: Network, name: str) -> Network:
 
 def _config(name: str, autoregressive: bool) -> PretrainedConfig:
     """The model's configuration. Refuses the other kind of model."""
-    config = AutoConfig.from_pretrained(name)
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     decoder = getattr(config, "is_decoder", False) or getattr(config, "is_encoder_decoder", False)
+    if autoregressive and config.model_type in ("marian", "fsmt"):
+        raise InputError(f"'{name}' {TRANSLATES}")
     if autoregressive and not is_autoregressive(config):
         raise InputError(
             f"'{name}' is neither a causal nor an encoder-decoder model (its architecture is {config.model_type}). "
@@ -198,7 +215,7 @@ def _load_weights(name: str, config: PretrainedConfig, dtype: torch.dtype) -> Pr
     return backbone
 
 
-def _read_manifest(name: str) -> dict[str, Any] | None:
+def read_manifest(name: str) -> dict[str, Any] | None:
     path = cached_file(name, MANIFEST, _raise_exceptions_for_missing_entries=False)
     if path is None:
         if (Path(name) / HEADS_FILE).exists():
@@ -217,6 +234,8 @@ def _check_tokenizer(network: Network, name: str) -> None:
     if isinstance(network, AutoregressiveNetwork):
         if layout.sep_id is None:
             raise InputError(f"the tokenizer of '{name}' has no end-of-text token. Use a model that has one.")
+        if not layout.trained and _has_target_mode(layout.tokenizer):
+            raise InputError(f"'{name}' {TRANSLATES}")
     elif None in (layout.mask_id, layout.cls_id, layout.sep_id):
         raise InputError(f"the tokenizer of '{name}' lacks a mask, start or separator token. Use a BERT-family model.")
     # Given no vocabulary file, transformers makes a tokenizer of little but the special tokens.
@@ -226,15 +245,20 @@ def _check_tokenizer(network: Network, name: str) -> None:
         raise InputError(f"the tokenizer of '{name}' has more tokens than the model. Save a matching pair.")
 
 
+def _has_target_mode(tokenizer: PreTrainedTokenizerBase) -> bool:
+    return hasattr(tokenizer, "tgt_lang") or tokenizer(text_target="a b")["input_ids"] != tokenizer("a b")["input_ids"]
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hide transformers' bars and load report. We check what is missing ourselves; an unused pooler is no news."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+    with _one_at_a_time:
+        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logging.set_verbosity(verbosity)
+            if bars:
+                logging.enable_progress_bar()

@@ -6,15 +6,16 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from copy import deepcopy
 from dataclasses import asdict
+from typing import Any
 
 import torch
 from lightning import Callback, Trainer
 
 from pathmlm.data.collate import Batch
 from pathmlm.errors import InputError
-from pathmlm.model.io.checkpoint import Checkpoint, write_checkpoint
+from pathmlm.model.io.checkpoint import Checkpoint, describe, write_checkpoint
 from pathmlm.training.callbacks.divergence import Divergence
-from pathmlm.training.checkpoints.best import Scores, best_checkpoints, ranked, write_among_best
+from pathmlm.training.checkpoints.best import Scores, ranked, resumed_best, write_among_best
 from pathmlm.training.checkpoints.folder import RunFolder
 from pathmlm.training.config.train import CheckpointConfig
 from pathmlm.training.distributed.signals import Hosts, StopSignals
@@ -34,15 +35,16 @@ class Checkpointing(Callback):
         self,
         folder: RunFolder,
         config: CheckpointConfig,
-        description: dict[str, object],
+        facts: dict[str, Any],
         start: Checkpoint | None,
         divergence: Divergence,
         timeout_minutes: float,
     ) -> None:
-        self.folder, self.config, self.description, self.start = folder, config, description, start
+        self.folder, self.config, self.facts, self.start = folder, config, facts, start
         self.divergence, self.timeout_minutes = divergence, timeout_minutes
         self.saved = self.seen = start["global_step"] if start else 0
         self.position: object = None
+        self.last_batch = math.inf
         self.improved = self.overdue = False
         self.interrupted = False
         """Whether all ranks have agreed to stop for a signal."""
@@ -57,8 +59,8 @@ class Checkpointing(Callback):
         loop.automatic_optimization.optim_progress.optimizer.step.total.completed = self.saved
         # Lightning times validation by this count of micro-batches, which depends on the hardware.
         loop.batch_progress.total.ready = self.saved * trainer.accumulate_grad_batches
-        kept = best_checkpoints(self.folder) if trainer.is_global_zero else []
-        self.best: Scores = trainer.strategy.broadcast({one["global_step"]: one["best"] for _, one in kept})
+        kept = resumed_best(self.folder, self.facts["settings"]) if trainer.is_global_zero else {}
+        self.best: Scores = trainer.strategy.broadcast(kept)
         self.best_written = self.best
 
     def on_train_start(self, trainer: Trainer, module: StageModule) -> None:
@@ -72,11 +74,13 @@ class Checkpointing(Callback):
                 if state := start["callbacks"].get(callback.state_key):
                     callback.load_state_dict(state)
             self.start = None
+        self.description = describe(module.network, **self.facts) if trainer.is_global_zero else {}
         self.signals, self.hosts, self.clock = StopSignals(trainer), Hosts(trainer), time.monotonic()
         if trainer.world_size > 1:
             set_timeout(self.timeout_minutes)
 
     def on_train_batch_start(self, trainer: Trainer, module: StageModule, batch: Batch, batch_idx: int) -> None:
+        self.last_batch = time.monotonic()
         self._save(trainer, module, self.overdue or trainer.global_step % self.config.every_steps == 0)
 
     def on_train_batch_end(
@@ -116,6 +120,10 @@ class Checkpointing(Callback):
         self.writer.shutdown()
         if self.signals:
             self.signals.close()
+
+    def has_stalled(self) -> bool:
+        """Whether no batch has begun for about as long as a rank may wait for the others."""
+        return time.monotonic() - self.last_batch > 0.9 * 60 * self.timeout_minutes
 
     def wait(self) -> None:
         """Wait until nothing is being written."""

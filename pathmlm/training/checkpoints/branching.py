@@ -16,7 +16,9 @@ log = logging.getLogger(__name__)
 
 DATA_HASH = "the training data's hash"
 
+VALIDATION_HASH = "the validation data's hash"
 FREE_ON_RESUME = (
+    *(VALIDATION_HASH, "trainer.limit_val_batches"),
     *("checkpoint.background", "checkpoint.every_", "checkpoint.export", "checkpoint.keep"),
     "data.train",  # the data is compared by its content
     "data.truncate",  # without it, a row that it would cut is an error

@@ -8,9 +8,18 @@ import torch
 from pathmlm.errors import NotFinite
 from pathmlm.model.autoregressive import AutoregressiveNetwork, pack_sequences
 from pathmlm.model.io.card import model_card
-from pathmlm.model.io.checkpoint import Checkpoint, averaged
+from pathmlm.model.io.checkpoint import Checkpoint, averaged, checkpoint_at
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.network import Network
+from pathmlm.training.checkpoints.best import exported_best
+from pathmlm.training.checkpoints.folder import RunFolder
+
+
+def named_checkpoints(path: Path) -> list[tuple[Path, Checkpoint]]:
+    """A checkpoint file, or those of a run folder that its `checkpoint.export` takes."""
+    if (path / "checkpoints").is_dir() and (config := RunFolder(path).checkpoint_config()).export != "last":
+        return exported_best(RunFolder(path), config)
+    return [checkpoint_at(path)]
 
 
 def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path) -> None:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import yaml
 from filelock import FileLock, Timeout
 
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import CONTINUING, step_files
+from pathmlm.training.config.train import CheckpointConfig
 
 
 class RunFolder:
@@ -38,6 +40,11 @@ class RunFolder:
 
     def checkpoint_at(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:08d}.ckpt"
+
+    def checkpoint_config(self) -> CheckpointConfig:
+        """The `checkpoint.*` settings that the run was last started with."""
+        stored = yaml.safe_load(self.config.read_bytes()) if self.config.exists() else {}
+        return CheckpointConfig(**stored.get("checkpoint", {}))
 
     def progress(self) -> tuple[list[Path], bool]:
         """The checkpoints, and whether the model exists. It changes whenever a run saves or finishes here."""

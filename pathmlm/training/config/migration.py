@@ -1,8 +1,11 @@
 """Reading settings that were stored in version 1 of the config format."""
 
+import json
 import logging
 from collections.abc import Mapping
 from typing import Any
+
+import yaml
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,8 @@ def migrated(settings: Mapping[str, Any], origin: object) -> dict[str, Any]:
         result |= {} if in_path_stage else {"path.order_head": False}
     if result.get("path.likelihood") == "order":
         result["path.likelihood"] = "masked"
+    if str(choices := result.get("data.questions.choices")).startswith('["') and isinstance(choices, str):
+        result["data.questions.choices"] = json.dumps(yaml.safe_load(choices), ensure_ascii=False)  # spaced as today
     for (key, retired), successor in REPLACED.items():
         if result.get(key) == retired:
             log.warning("%s: %s `%s` no longer exists. Using `%s`.", origin, key, retired, successor)

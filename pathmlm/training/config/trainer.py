@@ -16,6 +16,7 @@ Options = dict[str, Any]
 DEFAULT_EPOCHS = 3
 ZERO = [f"deepspeed_stage_{stage}" for stage in ("1", "1_offload", "2", "2_offload", "3", "3_offload")]
 STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "fsdp", *ZERO)
+ACCELERATORS = ("auto", "cpu", "gpu", "cuda")
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed", "auto")
 
 TAKEN = {
@@ -37,7 +38,7 @@ TAKEN = {
 """Trainer arguments that pathmlm sets itself, with what to do instead."""
 
 OWN: dict[str, tuple[object, object, str]] = {
-    "accelerator": (str, "auto", "cpu, gpu, or auto for GPUs where there are any."),
+    "accelerator": (str, "auto", "cpu, gpu, or auto for CUDA GPUs where there are any."),
     "devices": (list[int] | str | int, "auto", "How many devices of each node to use, or a list of them; -1 for all."),
     "strategy": (str, "auto", f"One of {', '.join(STRATEGIES)}."),
     "precision": (
@@ -116,6 +117,8 @@ def trainer_problems(options: Options, data: DataConfig) -> Iterator[str]:
         yield "trainer.timeout_minutes must be above 0, and below a million."
     if str(options["precision"] or "auto") not in PRECISIONS:
         yield f"{unknown('trainer.precision', str(options['precision']), PRECISIONS)} The weights always stay in fp32."
+    if options["accelerator"] not in ACCELERATORS:
+        yield f"{unknown('trainer.accelerator', options['accelerator'], ACCELERATORS)} Only CUDA's GPUs are supported."
     if options["strategy"] not in STRATEGIES:
         yield unknown("trainer.strategy", str(options["strategy"]), STRATEGIES)
     by_epoch = "max_steps" not in numbers or "max_epochs" in numbers or isinstance(options["val_check_interval"], float)

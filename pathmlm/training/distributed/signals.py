@@ -8,6 +8,7 @@ import torch
 from lightning import Trainer
 
 from pathmlm.processes import STOP_SIGNALS
+from pathmlm.training.distributed.timeouts import host_group
 
 
 class StopSignals:
@@ -35,7 +36,7 @@ class Hosts:
     """All ranks must make one, and make the same calls."""
 
     def __init__(self, trainer: Trainer) -> None:
-        self.group = torch.distributed.new_group(backend="gloo") if trainer.world_size > 1 else None
+        self.group = host_group() if trainer.world_size > 1 else None
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether any rank has it."""

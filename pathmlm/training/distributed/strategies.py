@@ -75,7 +75,7 @@ def shard(network: Network, trainer: Trainer) -> None:
     if isinstance(trainer.strategy, FullySharded):
         mesh = trainer.strategy.device_mesh["data_parallel"]
         # The tied embeddings and the heads stay in the root, so a pass gathers them once however often it uses them.
-        for module in [*architectures.layers(network.backbone), network]:
+        for module in [*architectures.all_layers(network.backbone.base_model), network]:
             fully_shard(module, mesh=mesh, reshard_after_forward=True)
         for name in network.OTHER_PASSES:
             register_fsdp_forward_method(network, name)

@@ -28,10 +28,12 @@ GRACE = 10
 
 
 class Watchdog:
-    """`advice` waits for a checkpoint that is being written, and says how to go on."""
+    """`advice` waits for a checkpoint that is being written, and says how to go on. `stalled` tells whether
+    this rank has been waiting for as long as the timeout.
+    """
 
-    def __init__(self, trainer: Trainer, advice: Callable[[], str]) -> None:
-        self.trainer, self.advice = trainer, advice
+    def __init__(self, trainer: Trainer, advice: Callable[[], str], stalled: Callable[[], bool]) -> None:
+        self.trainer, self.advice, self.stalled = trainer, advice, stalled
         self.ring: ProcessGroup | None = None
         self.failed, self.left, self.sending = threading.Event(), threading.Event(), threading.Lock()
         self.told = False
@@ -66,7 +68,9 @@ class Watchdog:
         try:
             torch.distributed.recv(message, before, self.ring)
         except RuntimeError:
-            log.error("pathmlm: error: rank %d has died. %s", before, self.advice())
+            # At a timeout, NCCL aborts the ranks that wait, and not the one that they wait for.
+            waited = "ended after a wait of trainer.timeout_minutes, so another rank may be the one that hangs"
+            log.error("pathmlm: error: rank %d %s. %s", before, waited if self.stalled() else "has died", self.advice())
             self.failed.set()
             self._exit()
         if message == FAILED:

@@ -20,6 +20,8 @@ from pathmlm.errors import optional_import
 from pathmlm.training.distributed.sharding import LossScale, Moments, Shards
 
 AUTOCAST = {"bf16-mixed": "bfloat16", "16-mixed": "float16"}
+BUCKET = 2**24
+"""Values that are exchanged at once. DeepSpeed's own two buckets would take 2 GB each."""
 MOMENTS = ("exp_avg", "exp_avg_sq")
 FIRST_SCALE, GROWTH_INTERVAL = 2.0**16, 2000  # torch.amp.GradScaler's
 
@@ -42,7 +44,7 @@ class Zero(DeepSpeedStrategy):
         if on_cpu:
             os.environ["DS_ACCELERATOR"] = "cpu"
         self.deepspeed = optional_import("deepspeed", "deepspeed")
-        zero: dict[str, Any] = {"stage": stage}
+        zero: dict[str, Any] = {"stage": stage, "reduce_bucket_size": BUCKET, "allgather_bucket_size": BUCKET}
         if offload:
             zero["offload_optimizer"] = {"device": "cpu"}
         if offload and stage == 3:
@@ -58,8 +60,6 @@ class Zero(DeepSpeedStrategy):
                 "dtype": AUTOCAST[precision],
                 "lower_precision_safe_modules": [],
             }
-        if on_cpu:  # the default buckets take 2 GB each
-            zero |= {"reduce_bucket_size": 2**24, "allgather_bucket_size": 2**24}
         super().__init__(config=config, logging_level=logging.ERROR)
         self.on_cpu, self.coalesces = on_cpu, stage > 1 and not reduce_every_micro_batch  # stage 1 always does
         self.coalescing: ExitStack | None = None

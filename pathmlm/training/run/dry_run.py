@@ -11,6 +11,7 @@ from pathmlm.data.collate import Batch
 from pathmlm.model.runtime.memory import training_bytes
 from pathmlm.training.config.trainer import ZERO
 from pathmlm.training.distributed.strategies import autocast
+from pathmlm.training.distributed.zero import BUCKET
 from pathmlm.training.module import StageModule
 from pathmlm.training.optimizer import adamw
 from pathmlm.training.run.run import Run
@@ -71,6 +72,7 @@ def _memory(run: Run) -> str:
         "optimiser": 0 if offloads else (8 + 4 * (strategy in ZERO)) * trained / (ranks if zero else 1),
         "activations, at the longest example": longest * run.schedule.micro_size,
     }
+    parts |= {"ZeRO's buckets": 2 * 4 * BUCKET} if strategy in ZERO else {}
     listed = "; ".join(f"{name} {size / 1e9:.2f}" for name, size in parts.items())
     return f"Memory per device: about {sum(parts.values()) / 1e9:.2f} GB ({listed})."
 

@@ -9,10 +9,13 @@ from pathlib import Path
 from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping
 
+from pathmlm.data.readers.shards import fingerprint_of
 from pathmlm.errors import InputError, refuse
+from pathmlm.model.architectures import overflows_in_fp16
 from pathmlm.model.io.checkpoint import network_of
+from pathmlm.model.network import Network
 from pathmlm.training.callbacks.evaluation import Evaluation, load_tasks
-from pathmlm.training.checkpoints.branching import DATA_HASH, Branch, find_start
+from pathmlm.training.checkpoints.branching import DATA_HASH, VALIDATION_HASH, Branch, find_start
 from pathmlm.training.checkpoints.folder import RunFolder
 from pathmlm.training.config.parsing import parse, peek
 from pathmlm.training.config.train import flatten
@@ -20,6 +23,7 @@ from pathmlm.training.config.trainer import trainer_problems
 from pathmlm.training.distributed.strategies import follow_launcher, splits_weights
 from pathmlm.training.module import StageModule
 from pathmlm.training.optimizer import plan_learning_rate
+from pathmlm.training.run.holdout import check_held_out
 from pathmlm.training.run.machine import machine_settings, micro_batch_limit
 from pathmlm.training.run.schedule import Schedule, check_batch_size, plan_schedule
 from pathmlm.training.run.trainer import (
@@ -53,11 +57,15 @@ class PreparedRun:
         self.machine = machine_settings(options, uses_cpu(options), checkpoint)
         devices = self._build_trainer()
 
-        self.stage, hashes = open_stage(config)
+        by_turn = checkpoint is not None and not checkpoint["pathmlm"].get("whole_conversations")
+        self.stage, hashes = open_stage(config, by_turn)
         _check_monitored(self.stage, self.options["callbacks"])
         self.settings = flatten(asdict(config)) | hashes | {DATA_HASH: self.stage.corpora.fingerprint}
         """What a resumed run is compared by."""
         self.settings["trainer.gradient_clip_val"] = options["gradient_clip_val"]
+        self.settings["trainer.limit_val_batches"] = options.get("limit_val_batches")
+        validation = self.stage.corpora.validation
+        self.settings[VALIDATION_HASH] = fingerprint_of(validation.shards) if validation else ""
         self.branch = self.start.branch(self.settings) if self.start else Branch()
         if (
             checkpoint
@@ -67,8 +75,10 @@ class PreparedRun:
             log.warning("The first release trained this run on `references`. From here on it trains on `target`.")
         tasks = load_tasks(config.evaluation)
 
-        load = partial(network_of, checkpoint, merge=False) if checkpoint else self.stage.first_network
+        load = partial(network_of, checkpoint, merge=False) if checkpoint else self._first_network
         self.stage.set_up(load, resumed=checkpoint is not None)
+        if not checkpoint or (self.start and not self.start.is_own and not self.branch.items_used):
+            check_held_out(config, self.stage.splits.held_out)
         samples, self.shows_progress = config.evaluation.samples, options.get("enable_progress_bar") is not False
         samples = DEFAULT_SAMPLES * (not splits_weights(self.trainer)) if samples is None else samples
         self.evaluation = Evaluation(self.stage, tasks, samples, self.shows_progress)
@@ -80,6 +90,15 @@ class PreparedRun:
     @property
     def first_step(self) -> int:
         return self.start.checkpoint["global_step"] if self.start else 0
+
+    def _first_network(self) -> Network:
+        network = self.stage.first_network()
+        if self.machine.precision == "16-mixed" and overflows_in_fp16(network.backbone.config):
+            raise InputError(
+                f"the activations of {self.config.model.name} overflow in fp16. Set trainer.precision to "
+                "bf16-mixed or 32-true."
+            )
+        return network
 
     def _build_trainer(self) -> int:
         """Make the trainer, and return the run's number of devices."""

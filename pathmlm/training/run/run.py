@@ -10,13 +10,13 @@ from pathlib import Path
 from pathmlm.data.schema.rows import as_json_lines
 from pathmlm.errors import InputError, NotFinite
 from pathmlm.files import write_text
-from pathmlm.model.io.checkpoint import describe, read_checkpoint
+from pathmlm.model.io.checkpoint import read_checkpoint
 from pathmlm.model.runtime.memory import out_of_memory_advice
 from pathmlm.training.callbacks.checkpointing import Checkpointing
 from pathmlm.training.callbacks.divergence import Divergence
 from pathmlm.training.callbacks.loggers import MetricsFile, ResumedTensorBoard
 from pathmlm.training.callbacks.reporting import Reporting
-from pathmlm.training.checkpoints.best import best_checkpoints
+from pathmlm.training.checkpoints.best import exported_best, validates_alike
 from pathmlm.training.checkpoints.branching import branch_notes
 from pathmlm.training.checkpoints.export import export
 from pathmlm.training.datamodule import StageData
@@ -71,7 +71,7 @@ class Run(PreparedRun):
             checkpointing.wait()
             return after_a_crash(self.folder)
 
-        watchdog = Watchdog(trainer, advice)
+        watchdog = Watchdog(trainer, advice, checkpointing.has_stalled)
         data, self.start = self._data(watchdog), None  # which frees the checkpoint's file
         with watchdog, self.on_device(), closing(checkpointing), closing(data):
             trainer.fit(self.module, datamodule=data)
@@ -103,15 +103,21 @@ class Run(PreparedRun):
 
     def _add_callbacks(self) -> Checkpointing:
         config, rate, best = self.config, self.module.learning_rate, self.stage.best_metric
-        facts = {"settings": self.settings, "defaults": self.defaults, "recipe": self.recipe, "lora": config.model.lora}
+        facts: dict[str, object] = {
+            "settings": self.settings,
+            "defaults": self.defaults,
+            "recipe": self.recipe,
+            "lora": config.model.lora,
+        }
         lengths = {"schedule_start": rate.start, "schedule_steps": rate.end, "max_steps": self.schedule.steps}
         origin = {"machine": asdict(self.machine), "branch": asdict(self.branch)}
-        description, divergence = describe(self.module.network, **facts, **lengths, **origin), Divergence()
-        start = self.start.checkpoint if self.start else None
-        if start and self.start and not self.start.is_own and self.branch.changes:
-            start = start | {"callbacks": {}}  # such as early stopping's patience, which was another run's
+        facts |= {**lengths, **origin, "whole_conversations": not self.stage.corpora.holdout.by_turn}
+        start, divergence = self.start.checkpoint if self.start else None, Divergence()
+        is_changed_branch = self.start and not self.start.is_own and self.branch.changes
+        if start and (is_changed_branch or not validates_alike(start["pathmlm"]["settings"], self.settings)):
+            start = start | {"callbacks": {}}  # such as early stopping's best value, which no longer compares
         saving, timeout = replace(config.checkpoint, best=best), self.options["timeout_minutes"]
-        checkpointing = Checkpointing(self.folder, saving, description, start, divergence, timeout)
+        checkpointing = Checkpointing(self.folder, saving, facts, start, divergence, timeout)
         shown = self.settings | {f"trainer.{name}": self.options[name] for name in ("strategy", "max_epochs")}
         shown |= {"trainer.max_steps": self.schedule.steps, "trainer.precision": self.trainer.precision}
         reporting = Reporting(divergence, self.shows_progress, shown, best)
@@ -157,12 +163,8 @@ class Run(PreparedRun):
         config, last = self.config.checkpoint, self.folder.checkpoint_at(self.trainer.global_step)
         if config.export == "last":
             chosen = [(self.start.path, self.start.checkpoint) if self.start else (last, read_checkpoint(last))]
-        elif chosen := best_checkpoints(self.folder)[: 1 if config.export == "best" else config.keep_best]:
-            steps = ", ".join(str(checkpoint["global_step"]) for _, checkpoint in chosen)
-            which = "average of the best" if chosen[1:] else "best"
-            log.info("Exporting the %s by %s: step %s.", which, self.stage.best_metric, steps)
         else:
-            raise InputError(f"{self.folder.path} has no best checkpoint. Add --checkpoint.export last for the last.")
+            chosen = exported_best(self.folder, replace(config, best=self.stage.best_metric))
         export(chosen, self.folder.model)
         self.folder.continuing.unlink(missing_ok=True)
 
@@ -170,8 +172,10 @@ class Run(PreparedRun):
         """The same command on a finished run has nothing to do."""
         if self.start is None or not self.start.is_own:
             raise InputError(f"{self.folder.path} holds a finished run with no checkpoints. Choose another --run_dir.")
-        saved = self.start.checkpoint["pathmlm"]["settings"].get("checkpoint.export", "last")
-        if saved != self.config.checkpoint.export:
-            log.warning("checkpoint.export was `%s`. For another model, use `pathmlm export`.", saved)
+        if (saved := self.folder.checkpoint_config().export) != self.config.checkpoint.export:
+            raise InputError(
+                f"{self.folder.path} has finished, with checkpoint.export `{saved}`. For another model, give its "
+                "checkpoints to `pathmlm export`."
+            )
         log.info("%s has already finished.", self.folder.path)
         return self.folder.model

@@ -41,6 +41,7 @@ def build_trainer(options: Options, machine: MachineSettings, folder: RunFolder)
     chosen["plugins"] += listed(options.get("plugins"))
     chosen |= {
         "logger": [MetricsFile(folder.metrics), *listed(loggers)],
+        "accelerator": "cpu" if on_cpu else "cuda",  # Lightning would also take Apple's GPU
         "callbacks": listed(options.get("callbacks")),
         "enable_model_summary": bool(options.get("enable_model_summary")),
         "log_every_n_steps": options.get("log_every_n_steps") or (1 if on_cpu else 10),  # logging waits for a GPU

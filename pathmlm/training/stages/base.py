@@ -44,6 +44,8 @@ class Stage:
     """Those of `OPTIONAL_HEADS` that a new run on pairs gets, unless the settings say."""
     default_sources = 0
     """How many validation sources are decoded, unless evaluation.sources says."""
+    adds_characters = True
+    """Whether a new run adds the characters that the data needs and the tokenizer lacks."""
     writes = True
     """Whether the model learns to write, so that validation can show its texts."""
 
@@ -105,7 +107,7 @@ class Stage:
         """Load the network, tokenise the data, and give the network its layout and its heads."""
         torch.manual_seed(seed_at("heads", self.config.seed))
         self.network = load()
-        set_up_network(self.network, self.config.model, self.kind, self.corpora.conversational, resumed)
+        set_up_network(self.network, self.config.model, self.kind, self.corpora, resumed, self.adds_characters)
         self.splits = tokenize(self.corpora, self.config, self.network.layout, self.source_limit, self.needs_references)
         self.fit_to_data(resumed)
 

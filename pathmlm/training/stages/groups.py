@@ -4,14 +4,16 @@ Two whole rollouts under noise differ in many choices, so their rewards say litt
 reward has one cause. The model is frozen, so each source is rolled out once and kept in a cache.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from pathmlm.decoding.config import Decoding
@@ -19,14 +21,14 @@ from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.search.engine import Engine
 from pathmlm.decoding.search.state import Start
 from pathmlm.decoding.search.trace import DecodingPath
-from pathmlm.files import atomic
+from pathmlm.files import atomic, writing
 from pathmlm.model.network import Network
 from pathmlm.model.runtime.transfer import download
 from pathmlm.randomness import rng_at, seed_at
 from pathmlm.text.tokenizer import Ids
 from pathmlm.training.config.path import OrderConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DRAWS = 8
 """For each member of a group, to find choices that differ."""
 
@@ -54,12 +56,14 @@ class GroupCache:
 
     def __call__(self, sources: Sequence[Ids]) -> list[Groups]:
         files = {source: self.folder / f"{seed_at(source):016x}.safetensors" for source in sources}
-        if missing := [source for source, file in files.items() if not file.exists()]:
+        found = {source: groups for source, file in files.items() if (groups := _read(file))}
+        if missing := [source for source in files if source not in found]:
             for source, groups in zip(missing, roll_out_groups(self.network, missing, self.config), strict=True):
-                arrays = groups._asdict()
-                with atomic(files[source], shared=True) as scratch:
-                    save_file(arrays, scratch, {"texts": json.dumps(arrays.pop("texts"))})
-        return [_read(files[source]) for source in sources]
+                found[source], arrays = groups, groups._asdict()
+                facts = {"texts": json.dumps(arrays.pop("texts")), "checksum": _checksum(groups)}
+                with atomic(files[source], shared=True) as scratch, writing(files[source], SafetensorError):
+                    save_file(arrays, scratch, facts)
+        return [found[source] for source in sources]
 
 
 def roll_out_groups(network: Network, rows: Sequence[Ids], config: OrderConfig) -> Iterator[Groups]:
@@ -105,10 +109,19 @@ def _branch(index: int, path: DecodingPath, step: int, kept: np.ndarray, mask_id
     return Start(index, target, schedule=schedule, logp=path.steps.logp[step])
 
 
-def _read(file: Path) -> Groups:
-    with safe_open(file, "numpy") as stored:
-        arrays = {name: stored.get_tensor(name) for name in Groups._fields[:-1]}
-        return Groups(**arrays, texts=json.loads(stored.metadata()["texts"]))
+def _read(file: Path) -> Groups | None:
+    """None if the file is missing or damaged."""
+    with suppress(FileNotFoundError, SafetensorError, ValueError, KeyError), safe_open(file, "numpy") as stored:
+        arrays, facts = {name: stored.get_tensor(name) for name in Groups._fields[:-1]}, stored.metadata()
+        groups = Groups(**arrays, texts=json.loads(facts["texts"]))
+        return groups if _checksum(groups) == facts["checksum"] else None
+    return None
+
+
+def _checksum(groups: Groups) -> str:
+    return hashlib.sha256(
+        b"".join(one.tobytes() for one in groups[:-1]) + json.dumps(groups.texts).encode()
+    ).hexdigest()
 
 
 def padded(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:

@@ -17,9 +17,9 @@ STAGES: dict[str, type[Stage]] = {
 }
 
 
-def open_stage(config: TrainConfig) -> tuple[Stage, dict[str, str]]:
+def open_stage(config: TrainConfig, by_turn: bool = False) -> tuple[Stage, dict[str, str]]:
     """Look at the files, and do nothing long. Returns the stage, and the hashes of the other models that it reads."""
-    corpora = open_corpora(config.data)
+    corpora = open_corpora(config.data, by_turn)
     if corpora.hold_questions and config.stage != "finetune":
         raise InputError(f"{corpora.name} holds multiple-choice questions, which only `stage: finetune` trains on.")
     stage = (QuestionStage if corpora.hold_questions else STAGES[config.stage])(config)

@@ -13,15 +13,17 @@ from pathmlm.data.cache.tokenizing import Tokenizing
 from pathmlm.data.readers.shards import fingerprint_of, shards_of
 from pathmlm.data.sampling.sampler import Position, Streaming
 from pathmlm.data.schema.columns import known_names
+from pathmlm.data.schema.prompts import prompt_for
 from pathmlm.data.schema.questions import QuestionCorpus, holds_choices
 from pathmlm.data.schema.roles import Row
-from pathmlm.data.schema.rows import Corpus
+from pathmlm.data.schema.rows import Corpus, Holdout
 from pathmlm.errors import InputError
 from pathmlm.text.layout import Layout
-from pathmlm.text.tokenizer import Kind
+from pathmlm.text.tokenizer import CONTROL, Kind
 from pathmlm.training.config.train import DataConfig, TrainConfig
 
 log = logging.getLogger(__name__)
+STREAM_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Corpora:
     train: list[Corpus]
     validation: Corpus | None
     fingerprint: str
+    streamed: bool
+    holdout: Holdout
 
     @property
     def name(self) -> str:
@@ -48,6 +52,15 @@ class Corpora:
     def hold_questions(self) -> bool:
         return isinstance(self.train[0], QuestionCorpus)
 
+    def characters(self, layout: Layout) -> set[str]:
+        """Those of the training texts, as `Layout.lacking` takes them. Of a stream, only the first rows count."""
+        found: set[str] = set()
+        for corpus in self.train:
+            for row in islice(corpus.rows(), STREAM_ROWS if self.streamed else None):
+                for text in (prompt_for(layout, row.asked).text if row.source else "", *row.targets):
+                    found.update(text.replace(" ", ""), " " * ("  " in text))
+        return found - {CONTROL}
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -60,15 +73,17 @@ class Splits:
     """No item has more tokens."""
 
 
-def open_corpora(data: DataConfig) -> Corpora:
-    train = [_corpus(name, data, "train", data.streaming) for name in data.train_sets]
-    validation = _corpus(data.validation, data, "validation", False) if data.validation else None
+def open_corpora(data: DataConfig, by_turn: bool = False) -> Corpora:
+    """`by_turn` is as in `Holdout`."""
+    train = [open_corpus(name, data, "train", data.streaming) for name in data.train_sets]
+    validation = open_corpus(data.validation, data, "validation", False) if data.validation else None
     for other in filter(None, [*train[1:], validation]):
         if type(other) is not type(train[0]) or other.kind != train[0].kind:
             what = "has sources" if type(other) is type(train[0]) else "holds multiple-choice questions"
             raise InputError(f"of {train[0].name} and {other.name}, only one {what}. Give both the same columns.")
     shards = [shard for corpus in train for shard in corpus.shards]
-    return Corpora(train, validation, fingerprint_of(shards, whole=not data.streaming))
+    fingerprint = fingerprint_of(shards, whole=not data.streaming)
+    return Corpora(train, validation, fingerprint, data.streaming, Holdout(data.holdout, by_turn))
 
 
 def tokenize(
@@ -84,7 +99,7 @@ def tokenize(
     streams: list[Streaming] = []
     if not data.streaming:
         content = f"{corpora.fingerprint} {data.columns} {data.questions}"
-        train, held_out = cached(parts, content, how, data.holdout, Path(data.cache_dir))
+        train, held_out = cached(parts, content, how, corpora.holdout, Path(data.cache_dir))
     elif first_sources:
         train = how.store({part.name: _until(part.rows(), -(-first_sources // len(parts))) for part in parts}).finish()
     else:
@@ -106,7 +121,7 @@ def tokenize(
     return Splits(train, validation, held_out, streams, limit)
 
 
-def _corpus(name: str, data: DataConfig, split: str, streaming: bool) -> Corpus:
+def open_corpus(name: str, data: DataConfig, split: str, streaming: bool) -> Corpus:
     names = known_names(data.columns) | known_names(data.questions)
     shards = shards_of(name, split, streaming)
     first = next((record for shard in shards for record in shard.read(names)), None)

@@ -1,6 +1,7 @@
 """From settings to the network that a run trains. Every mistake in them is found before anything is written."""
 
 import logging
+from dataclasses import replace
 
 import torch
 
@@ -12,9 +13,11 @@ from pathmlm.model.heads.base import ExampleLengths
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
 from pathmlm.model.network import Network
+from pathmlm.model.vocabulary import add_characters
 from pathmlm.text.layout import Attention
-from pathmlm.text.tokenizer import Kind
+from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
 from pathmlm.training.config.train import ModelConfig, TrainConfig
+from pathmlm.training.stages.splits import Corpora
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +30,19 @@ def masked_lm(config: ModelConfig) -> Network:
     return network
 
 
-def set_up_network(network: Network, config: ModelConfig, kind: Kind, conversational: bool, resumed: bool) -> None:
+def set_up_network(
+    network: Network, config: ModelConfig, kind: Kind, corpora: Corpora, resumed: bool, adds_characters: bool
+) -> None:
     """Give a network the layout and the options that it is trained with."""
     is_masked = not isinstance(network, AutoregressiveNetwork)
     attention = _attention(network, kind, config) if is_masked else network.layout.attention
-    network.layout = network.layout.for_training(kind, attention, conversational)
+    stored, network.layout = network.layout, network.layout.for_training(kind, attention, corpora.conversational)
+    if resumed:
+        network.layout = replace(network.layout, chat_template=stored.chat_template and corpora.conversational)
+    elif adds_characters and stored.version > 1:
+        network.layout = replace(network.layout, version=LAYOUT_VERSION)
+        _add_lacking(network, corpora)
+    architectures.keep_all_layers(network.backbone)
     if config.lora and not resumed:
         lora.add_adapters(network.backbone, int(config.lora["rank"]), config.lora["alpha"])
     if config.freeze_embeddings:
@@ -43,6 +54,13 @@ def set_up_network(network: Network, config: ModelConfig, kind: Kind, conversati
         architectures.set_dropout(network.backbone, config.dropout)
     if config.activation_checkpointing:
         architectures.checkpoint_activations(network.backbone)
+
+
+def _add_lacking(network: Network, corpora: Corpora) -> None:
+    layout = network.layout
+    if not layout.holds_any_character and (lacking := layout.lacking(corpora.characters(layout))):
+        log.info("Adding %d characters that the data needs and the tokenizer lacks: %r", len(lacking), lacking[:60])
+        add_characters(network, lacking)
 
 
 def layout_kind(data: Kind, config: TrainConfig) -> Kind:

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +29,7 @@ from pathmlm.training.stages.path.teacher import Teacher
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SOURCES_PER_FILE = 32
 FILES_SORTED_TOGETHER = 32
 
@@ -38,6 +39,16 @@ class CacheFile(NamedTuple):
 
     path: Path
     sources: tuple[Ids, ...]
+
+    def read(self) -> list[list[list[int]]] | None:
+        """None if it is missing or damaged."""
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            checksum, candidates = json.loads(self.path.read_bytes())
+            return candidates if checksum == seed_at(json.dumps(candidates)) else None
+        return None
+
+    def write(self, candidates: list[list[Ids]]) -> None:
+        write_text(self.path, json.dumps([seed_at(json.dumps(candidates)), candidates]))
 
 
 def distil(teacher: Teacher, trainer: Trainer, config: TeacherConfig, reward: Reward) -> Store:
@@ -59,20 +70,25 @@ def distil(teacher: Teacher, trainer: Trainer, config: TeacherConfig, reward: Re
     _decode(teacher, tqdm(own, "Teacher", math.ceil(total), disable=None if trainer.is_global_zero else True, delay=1))
     wait_for_all_ranks(trainer)
 
-    outputs = Store.create()
-    for file, chunk in files():
-        for source, found in zip(chunk, json.loads(file.read_text(encoding="utf-8")), strict=True):
-            candidates = [tuple(target) for target in found if 1 < len(target) <= layout.max_length - len(source)]
+    outputs, replaced, unknown = Store.create(), 0, layout.tokenizer.unk_token_id
+    for file in files():
+        if not (written := file.read()):
+            raise InputError(f"{file.path} is missing. Set path.teacher.cache_dir to a folder that all ranks see.")
+        for source, found in zip(file.sources, written, strict=True):
+            room = layout.max_length - len(source)
+            candidates = [tuple(target) for target in found if 1 < len(target) <= room and unknown not in target]
             if config.choice == "reward" and len(candidates) > 1:
                 references, asked = data.references(source), layout.source_text(source)
                 candidates.sort(key=lambda tokens: -reward(layout.codec.decode(tokens, source), references, asked))
-            if candidates:
-                outputs.add(Example(source, candidates[0]))
-    if lost := count - len(outputs):
-        found = f"the teacher's texts for {lost} of {count} sources are empty, or too long for the model."
-        if not len(outputs):
-            raise InputError(f"{found} Check them with `pathmlm generate`, and train the teacher further.")
-        log.warning("Leaving some sources out: %s", found)
+            outputs.add(Example(source, candidates[0] if candidates else data.target(source)))
+            replaced += not candidates
+    if replaced:
+        log.warning(
+            "The teacher's texts for %d of %d sources are empty, too long, unfinished or hold an unknown token. "
+            "A reference takes the place of each.",
+            replaced,
+            count,
+        )
     return outputs
 
 
@@ -89,9 +105,9 @@ def _decode(teacher: Teacher, files: Iterable[CacheFile]) -> None:
         autocast(device, teacher.precision),
     ):
         for group in batched_within((file, group_size(file)) for file in files):
-            if not all(file.path.exists() for file in group):
+            if not all(file.read() for file in group):
                 candidates = teacher.candidates([source for file in group for source in file.sources])
                 for file in group:
                     found = list(islice(candidates, len(file.sources)))
-                    if not file.path.exists():
-                        write_text(file.path, json.dumps(found))
+                    if not file.read():
+                        file.write(found)

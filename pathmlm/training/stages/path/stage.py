@@ -17,6 +17,7 @@ from pathmlm.model.heads.base import Loss
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
+from pathmlm.model.vocabulary import add_characters
 from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.stages.base import OPTIONAL_HEADS, Stage
@@ -72,6 +73,11 @@ class PathStage(Stage):
         self.reward = find_reward(config.path.reward)
         return hashes
 
+    def fit_to_data(self, resumed: bool) -> None:
+        super().fit_to_data(resumed)
+        if self.keeps_reference or not self.config.path.teacher.model:  # it reads the student's tokens
+            add_characters(self.reference, self.network.layout.characters)
+
     def heads(self, resumed: bool) -> list[str]:
         if not self.config.path.order_head:
             return super().heads(resumed)
@@ -113,7 +119,7 @@ class PathStage(Stage):
             return []
         teacher, taught = self._teacher_on(device, precision), self.source_count
         sources, start = list(self.splits.train.sources(min(taught, SOURCES_PER_FILE))), time.perf_counter()
-        with autocast(device, precision):
+        with autocast(device, teacher.precision):
             list(teacher.candidates(sources))
         seconds = time.perf_counter() - start
         return [

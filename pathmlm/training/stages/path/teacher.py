@@ -8,13 +8,16 @@ from typing import Any
 import torch
 
 from pathmlm.data.cache.store import Store
+from pathmlm.decoding.methods.autoregressive import Autoregressive
 from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.methods.registry import method_for
 from pathmlm.decoding.search.trace import DecodingPath
+from pathmlm.errors import check_number
 from pathmlm.inference.batching import job_batches
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
+from pathmlm.model.architectures import overflows_in_fp16
 from pathmlm.model.autoregressive import AutoregressiveNetwork
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
@@ -35,6 +38,8 @@ class Teacher:
 
     def __init__(self, network: Network, config: TeacherConfig, precision: str, student: Layout, data: Store) -> None:
         self.student, self.data, self.fingerprint = student, data, fingerprint(network)
+        if precision == "16-mixed" and overflows_in_fp16(network.backbone.config):
+            precision = "32-true"
         self.method = teaching_method(_fast_copy(network, precision), config)
         self.precision, settings = precision, self.method.settings
         self.settings = json.dumps(
@@ -73,9 +78,20 @@ class OtherTeacher(Teacher):
         else:
             # A batch runs until its longest text ends, so sources of one length go together.
             order = sorted(range(len(jobs)), key=lambda index: len(jobs[index].source))
-            results = dict(zip(order, self.generator.run_jobs(jobs[index] for index in order), strict=True))
-            texts = ([results[index].text] for index in range(len(jobs)))
+            results = dict(zip(order, self._whole_texts([jobs[index] for index in order]), strict=True))
+            texts = (results[index] for index in range(len(jobs)))
         return (self.student.codec.encode(own, [source] * len(own)) for own, source in zip(texts, sources, strict=True))
+
+    def _whole_texts(self, jobs: list[Job]) -> Iterator[list[str]]:
+        """Each job's text, or none if it did not end or holds an unknown token, which decoding would leave out."""
+        method, layout = self.method, self.method.layout
+        assert isinstance(method, Autoregressive)
+        unknown = {layout.tokenizer.unk_token_id} - {layout.sep_id}
+        for batch in job_batches(method, jobs, method.network.device):
+            for job, (tokens, score) in zip(batch, method.write(batch), strict=True):
+                check_number(score)
+                is_whole = tokens[-1] == layout.sep_id and unknown.isdisjoint(tokens)
+                yield [layout.codec.decode(tokens, job.source)] * is_whole
 
 
 def _fast_copy(teacher: Network, precision: str) -> Network:

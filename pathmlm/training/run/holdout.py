@@ -1,0 +1,80 @@
+"""Refusing held-out rows that an earlier model of the same pipeline has trained on."""
+
+import logging
+import re
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pathmlm.data.schema.columns import Columns, QuestionColumns
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import Holdout, without_empty
+from pathmlm.errors import InputError, RowCount
+from pathmlm.model.io.checkpoint import read_checkpoint
+from pathmlm.model.io.folder import MANIFEST
+from pathmlm.training.config.train import DataConfig, TrainConfig
+from pathmlm.training.stages.splits import STREAM_ROWS, open_corpus
+
+log = logging.getLogger(__name__)
+
+Recipe = Mapping[str, Any]
+"""A run's settings, as its config.yaml holds them."""
+
+
+def check_held_out(config: TrainConfig, held_out: Collection[Row]) -> None:
+    """Read again what the starting model, the teacher and their own forerunners were trained on."""
+    keys, seen = {row.key for row in held_out}, set()
+    waiting = [config.resume, config.model.name, config.path.teacher.model] if keys else []
+    for name in filter(None, waiting):
+        if name in seen or not (recipe := _recipe(Path(name))):
+            continue
+        seen.add(name)
+        waiting += [
+            recipe.get("resume"),
+            recipe["model"]["name"],
+            recipe.get("path", {}).get("teacher", {}).get("model"),
+        ]
+        try:
+            leaked = keys.intersection(row.key for row in _training_rows(recipe))
+        except InputError as error:
+            log.warning("Cannot check that %s did not train on the held-out rows: %s", name, error)
+            continue
+        if leaked:
+            raise InputError(
+                f"{name} was trained on {len(leaked)} of the {len(keys)} sources that data.holdout keeps out; its own "
+                f"was {recipe['data']['holdout']}. Give every stage the same data and data.holdout, or set "
+                "that to 0 and give other rows as data.validation."
+            )
+
+
+def _recipe(path: Path) -> Recipe | None:
+    """Of a checkpoint, a run folder, or a model folder with its card."""
+    if path.suffix == ".ckpt" and path.is_file():
+        return yaml.safe_load(read_checkpoint(path)["pathmlm"]["recipe"])
+    if (path / "checkpoints").is_dir() and (path / "config.yaml").is_file():
+        return yaml.safe_load((path / "config.yaml").read_bytes())
+    card = (
+        (path / "README.md").read_text(encoding="utf-8")
+        if (path / MANIFEST).exists() and (path / "README.md").exists()
+        else ""
+    )
+    found = re.search(r"## Recipe.*?```yaml\n(.*?)```", card, re.DOTALL)
+    return yaml.safe_load(found[1]) if found else None
+
+
+def _training_rows(recipe: Recipe) -> Iterator[Row]:
+    """Of a stream, which may be endless, the first ones."""
+    stored = recipe["data"]
+    columns = {
+        "columns": Columns(**stored.get("columns", {})),
+        "questions": QuestionColumns(**stored.get("questions", {})),
+    }
+    data = DataConfig(stored["train"], **columns)  # type: ignore[arg-type]
+    corpora = [open_corpus(name, data, "train", stored.get("streaming", False)) for name in data.train_sets]
+    is_held_out = Holdout(stored["holdout"], by_turn=recipe.get("format_version", 1) == 1).finder(corpora)
+    for corpus in corpora:
+        rows = without_empty(islice(corpus.rows(), STREAM_ROWS if stored.get("streaming") else None), RowCount())
+        yield from (row for row in rows if not is_held_out(row))
