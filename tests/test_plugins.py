@@ -10,6 +10,7 @@ import torch
 import pathmlm
 from pathmlm.data.cache.store import Example
 from pathmlm.objectives.masking import masking_for
+from pathmlm.plugins import code_hash, problems
 from pathmlm.training.stages.rewards import find_reward
 from tests.tiny import ROOT, SOURCES, assert_same_results, write_rows
 
@@ -95,3 +96,12 @@ def test_stored_results_are_not_continued_once_the_plug_in_has_changed(tmp_path,
         (tmp_path / "changing.py").write_text(f"def order(state):\n    return {body}\n")
         hashes.add(pathmlm.plugins.code_hash("changing.order"))
     assert len(hashes) == 2 and pathmlm.plugins.code_hash("confidence", None) == ""
+
+
+def test_the_arguments_of_a_partial_are_part_of_its_hash():
+    hashes = [code_hash(partial(round, ndigits=digits)) for digits in (1, 2, 1)]
+    assert hashes[0] == hashes[2] != hashes[1]
+
+
+def test_messages_list_choices_only_where_there_are_any(refused, pair_folder):
+    assert "Choose from" not in refused("export", "a", "b", "--force") + str(problems("metric", "mine", ()))

@@ -10,7 +10,8 @@ import torch
 import pathmlm
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.projection import OutputProjection
-from pathmlm.text.codec import CODECS, TokenCodec
+from pathmlm.text.codec import TokenCodec
+from pathmlm.text.layout import CODECS
 from tests.tiny import SOURCES, as_pair_model, assert_same_results, with_crf_head, write_rows
 from tests.training.runs import Runs
 

@@ -141,3 +141,22 @@ def targets_of(layout, texts):
 
 def text_in(layout, tokens, source=()):
     return layout.codec.decode(tokens, source)
+
+
+def as_copying_model(folder, attention="prefix"):
+    """A pair model with a random span head, which copies about as often as it writes a token."""
+    network = as_pair_model(folder, attention)
+    network.layout = replace(network.layout, codec_name="spans", trained=True)
+    torch.manual_seed(0)
+    for weight in network.add_head("spans").parameters():
+        weight.data.normal_(0, 0.05)
+    network.heads["spans"].edges.bias.data[0] = 0.7
+    return network
+
+
+def with_recurrent_head(network):
+    """A random recurrent head that matters."""
+    torch.manual_seed(0)
+    for weight in network.add_head("recurrent").parameters():
+        weight.data.normal_(0, 0.05)
+    return network

@@ -16,7 +16,7 @@ CHOICE_NAMES = ("stored", "consensus")
 SEARCH = ("steps", "paths", "order", "proposals", "choice", "samples")
 CONSTRAINTS = ("starts_with", "ends_with", "include", "exclude")
 USED_BY = {
-    "parallel": (*SEARCH, "length", "lengths", "crf", "judge", "n_best", *CONSTRAINTS),
+    "parallel": (*SEARCH, "length", "lengths", "crf", "shortlist", "judge", "n_best", *CONSTRAINTS),
     "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
     "left_to_right": ("beams", "max_tokens", "stop", "skip_blank", "trailing_masks"),
     "gibbs": ("length", "sites", "iterations"),
@@ -94,7 +94,9 @@ class Decoding:
     skip_blank: bool = False
     """`blocks`, `left_to_right`: ignore stop strings, such as a newline, in the blank space before the first word."""
     crf: bool = True
-    """Choose neighbouring tokens together, among the 16 likeliest at each position, if the model has a CRF head."""
+    """Let the model's CRF or recurrent head, if it has one, choose among each position's likeliest slots."""
+    shortlist: bool = True
+    """Write only the tokens of the training targets, if the model has such a list. Given phrases need not be on it."""
     judge: str | PathLike[str] | LoadedModel | None = None
     """A model of `stage: autoregressive`, by name or loaded, which picks the final text in one pass of each."""
     n_best: int = 1

@@ -1,19 +1,21 @@
 """Texts with a fixed start or end, with phrases that they must hold, and without words that they must not."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
 import regex
 import torch
+from torch import Tensor
 
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.search.state import Start
 from pathmlm.decoding.search.trace import DecodingPath
 from pathmlm.errors import InputError
 from pathmlm.model.network import Network
-from pathmlm.model.packed.packing import Sources, lengths_of, pad
+from pathmlm.model.packed.packing import Sources, first, lengths_of, pad
+from pathmlm.model.projection import Prediction
 from pathmlm.model.runtime.transfer import download, to_device, upload
 from pathmlm.text.languages import UNSPACED
 from pathmlm.text.layout import Layout
@@ -25,11 +27,16 @@ JOINS_ON = regex.compile(
 """The start of a phrase that follows a word with no space: closing punctuation, or an ending such as 's."""
 
 
+NOT_OFFERED = -30.0
+"""The log-probability of a span that is not among a position's best."""
+
+
 class GivenTokens:
     """The start, the end and the phrases. They stand in the target from the first step, and are never masked."""
 
-    def __init__(self, layout: Layout, settings: Decoding) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, settings: Decoding, source: Ids = ()) -> None:
+        """What stands in the `source` may be copied from it."""
+        self.layout, self.source = layout, source
         self.start, self.end = self._tokens(settings.starts_with, first=True), self._tokens(settings.ends_with)
         fixed = f"{settings.starts_with}\n{settings.ends_with}"
         missing = [one for one in dict.fromkeys(settings.include) if not whole_words([one], 0).search(fixed)]
@@ -43,24 +50,8 @@ class GivenTokens:
         closing = self.layout.sep_id if self.end else blank[-1]
         return (*self.start, *blank[len(self.start) : -1 - len(self.end)], *self.end, closing)
 
-    @torch.no_grad()
-    def with_phrases(self, network: Network, sources: Sources, starts: Sequence[Start]) -> list[Start]:
-        """Place the phrases where their tokens' log-probabilities, from one pass, add up to most."""
-        if not self.phrases:
-            return list(starts)
-        targets, wanted = [start.target for start in starts], list(chain.from_iterable(self.phrases))
-        tokens, columns = (
-            torch.from_numpy(pad(targets)),
-            network.projection.columns[upload(np.array(wanted), network.device)],
-        )
-        masked = (tokens == self.layout.mask_id) & torch.from_numpy(pad([[True] * len(one) for one in targets], bool))
-        batch = sources.pack(np.array([start.source for start in starts]), lengths_of(targets), tokens.shape[1])
-        batch = to_device(batch.with_targets(tokens).reading(masked, int(masked.sum())), network.device)
-        output = network(batch, lambda logits, _: {"logp": logits.log_softmax(-1)[:, columns]}, sources.cache)
-        found = zip(starts, download(output.values["logp"])[0], strict=True)
-        return [start._replace(target=self._placed(start.target, logp)) for start, logp in found]
-
-    def _placed(self, target: Ids, logp: np.ndarray) -> Ids:
+    def placed(self, target: Ids, logp: np.ndarray) -> Ids:
+        """The target with the phrases, given their slots' log-probabilities [positions, slots]."""
         stop, offsets = len(target) - 1 - len(self.end), np.cumsum([0, *map(len, self.phrases)])
         # For each position, from the last one back, and each set of phrases: the best way to place them from there on.
         best: dict[int, dict[frozenset[int], tuple[float, Ids]]] = {stop: {frozenset(): (0.0, ())}}
@@ -77,13 +68,37 @@ class GivenTokens:
         if not text.strip():
             return ()
         if first:
-            tokens = self.layout.encode([" " * (not self.layout.chat_template) + text.strip()])[0]
+            tokens = self.layout.codec.fragment(" " * (not self.layout.chat_template) + text.strip(), self.source, True)
         else:
             joins = text[0].isspace() or JOINS_ON.match(text) or UNSPACED.match(text)
-            tokens = self.layout.encode_after_token(" " * (not joins) + text.rstrip())
+            tokens = self.layout.codec.fragment(" " * (not joins) + text.rstrip(), self.source)
         if self.layout.tokenizer.unk_token_id in tokens:
             raise InputError(f"the model's tokenizer cannot write {text.strip()!r}. Change it.")
         return tokens
+
+
+@torch.no_grad()
+def with_phrases(
+    network: Network, sources: Sources, given: Sequence[GivenTokens], starts: Sequence[Start]
+) -> list[Start]:
+    """Place each source's `given` phrases where their slots' log-probabilities, from one pass, add up to most."""
+    if not given[0].phrases:
+        return list(starts)
+    targets, device = [start.target for start in starts], network.device
+    wanted = upload(pad([list(chain.from_iterable(given[start.source].phrases)) for start in starts]), device)
+    tokens = torch.from_numpy(pad(targets))
+
+    def reader(prediction: Prediction, cells: Tensor) -> dict[str, Tensor]:
+        columns = prediction.columns_of(wanted[cells // tokens.shape[1]])
+        return {"logp": prediction.logp.gather(1, columns.clamp(min=0)).masked_fill(columns < 0, NOT_OFFERED)}
+
+    masked = (tokens == network.layout.mask_id) & torch.from_numpy(first(lengths_of(targets), tokens.shape[1]))
+    batch = sources.pack(np.array([start.source for start in starts]), lengths_of(targets), tokens.shape[1])
+    output = network(
+        to_device(batch.with_targets(tokens).reading(masked, int(masked.sum())), device), reader, sources.cache
+    )
+    found = zip(starts, download(output.values["logp"])[0], strict=True)
+    return [start._replace(target=given[start.source].placed(start.target, logp)) for start, logp in found]
 
 
 class ExcludedWords:
@@ -103,13 +118,11 @@ class ExcludedWords:
 
     def culprit(self, candidate: DecodingPath) -> int | None:
         """The longest generated token in an excluded word, if the text has one."""
-        tokens = candidate.tokens
-        spans = (
-            [found.span() for found in self.pattern.finditer(self.layout.text_after((), tokens))] if self.words else []
-        )
+        tokens, text_of = candidate.tokens, partial(self.layout.codec.added, (), source=candidate.source)
+        spans = [found.span() for found in self.pattern.finditer(text_of(tokens))] if self.words else []
         if not spans:
             return None
-        ends = [len(self.layout.text_after((), tokens[:count])) for count in range(len(tokens) + 1)]
+        ends = [len(text_of(tokens[:count])) for count in range(len(tokens) + 1)]
         inside = [at for at in candidate.free if any(ends[at] < stop and start < ends[at + 1] for start, stop in spans)]
         return tokens[max(inside, key=lambda at: ends[at + 1] - ends[at])] if inside else None
 

@@ -7,25 +7,34 @@ import torch
 from torch import Tensor
 
 from pathmlm.model.network import Network
+from pathmlm.model.projection import OutputProjection, Prediction
 from pathmlm.model.runtime.transfer import upload
+from pathmlm.text.spans import FIRST_SPAN
 
 
 class AllowedTokens:
-    """What decoding may write: ordinary tokens but the `excluded`, and the closing one where it is told."""
+    """What decoding may write: ordinary tokens and spans but the `excluded`, and the closing token where it is told."""
 
-    def __init__(self, network: Network, excluded: Sequence[int] = ()) -> None:
-        self.banned, self.closing = network.banned(), network.projection.column(network.layout.sep_id)
+    def __init__(
+        self, network: Network, excluded: Sequence[int] = (), projection: OutputProjection | None = None
+    ) -> None:
+        projection = projection or network.projection
+        self.banned, self.closing = network.banned(projection), projection.column(network.layout.sep_id)
         if excluded:
-            columns = np.flatnonzero(np.isin(network.projection.host_ids, excluded))
+            columns = np.flatnonzero(np.isin(projection.host_ids, excluded))
             self.banned = torch.cat([self.banned, upload(columns, network.device)])
+        spans = [slot for slot in excluded if slot >= FIRST_SPAN]
+        self.spans = upload(np.array(spans), network.device) if spans else None
 
-    def logp(self, logits: Tensor, may_close: Tensor | bool) -> Tensor:
+    def logp(self, prediction: Prediction, may_close: Tensor | bool) -> Tensor:
         """Log-probabilities [n, columns], and −∞ for what is not allowed. `may_close` is one flag, or n."""
-        logp = logits.log_softmax(-1)
+        logp = prediction.logp
         if isinstance(may_close, Tensor):
             logp[:, self.closing].masked_fill_(~may_close, -torch.inf)
         elif not may_close:
             logp[:, self.closing].fill_(-torch.inf)
+        if self.spans is not None and prediction.spans is not None:
+            logp[:, len(prediction.ids) :].masked_fill_((prediction.spans[..., None] == self.spans).any(-1), -torch.inf)
         return logp.index_fill_(1, self.banned, -torch.inf)
 
 

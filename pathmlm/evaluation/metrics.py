@@ -16,6 +16,7 @@ from torchmetrics.functional.text import rouge_score
 from pathmlm import plugins
 from pathmlm.decoding.similarity import usual_tokenizer
 from pathmlm.errors import InputError, RowCount, first_line, unknown
+from pathmlm.evaluation.faults import FAULT_METRICS
 from pathmlm.randomness import rng_at
 from pathmlm.text.languages import is_mostly_latin, suits_english_rules, words
 
@@ -23,12 +24,17 @@ log = logging.getLogger(__name__)
 
 References = Sequence[Sequence[str]]
 ROUGES = ("rouge1", "rouge2", "rougeL")
-GENERATION_METRICS = ("bleu", "bleu_lowercase", "chrf", *ROUGES)
+OVERLAP_METRICS = ("bleu", "bleu_lowercase", "chrf", *ROUGES)
+GENERATION_METRICS = (*OVERLAP_METRICS, *FAULT_METRICS)
 BLEUS = {"bleu": False, "bleu_lowercase": True}
 
 
 def generation_metrics(
-    texts: Sequence[str], references: References, errors: bool = True, tokenizer: str | None = None
+    texts: Sequence[str],
+    references: References,
+    errors: bool = True,
+    tokenizer: str | None = None,
+    sources: Sequence[str] = (),
 ) -> dict[str, float]:
     """All metrics; those ending in `_stderr` are bootstrap standard errors over rows. `tokenizer` is BLEU's."""
     metrics, tokenizer = {}, bleu_tokenizer(references, tokenizer)
@@ -40,8 +46,8 @@ def generation_metrics(
         metrics[name] = bleu(counts.sum(0))
         metrics[f"{name}_stderr"] = float(np.std([bleu(counts[rows].sum(0)) for rows in samples()]))
     metrics["chrf"] = CHRF().corpus_score(texts, list(zip_longest(*references))).score
-    for name in ROUGES:
-        scores = rouge_scores(texts, references, name)
+    by_row = {name: rouge_scores(texts, references, name) for name in ROUGES} | fault_scores(texts, references, sources)
+    for name, scores in by_row.items():
         metrics[name] = float(scores.mean())
         metrics[f"{name}_stderr"] = float(np.std([scores[rows].mean() for rows in samples()]))
     return metrics if errors else {name: metrics[name] for name in GENERATION_METRICS}
@@ -58,7 +64,7 @@ def row_scores(texts: Sequence[str], references: References, tokenizer: str | No
 
 
 def resampled_metrics(
-    texts: Sequence[str], references: References, tokenizer: str | None, lowercase: bool
+    texts: Sequence[str], references: References, sources: Sequence[str], tokenizer: str | None, lowercase: bool
 ) -> dict[str, Callable[[np.ndarray], float]]:
     """The metrics of a comparison, each as a quick function of the rows that are drawn."""
     short, chrf = _are_short(references), CHRF()
@@ -67,16 +73,29 @@ def resampled_metrics(
     return {
         "bleu": lambda rows: corpus_bleu(counts[rows].sum(0), short),
         "chrf": lambda rows: chrf._compute_score_from_stats(characters[rows].sum(0).tolist()).score,
-        "rougeL": lambda rows: float(rouge[rows].mean()),
+        **{
+            name: partial(_mean_of, own)
+            for name, own in {"rougeL": rouge, **fault_scores(texts, references, sources)}.items()
+        },
     }
+
+
+def fault_scores(texts: Sequence[str], references: References, sources: Sequence[str]) -> dict[str, np.ndarray]:
+    """For each of `FAULT_METRICS`, [rows] of 100 or 0."""
+    rows = list(zip_longest(texts, references, sources, fillvalue=""))
+    return {name: np.array([100.0 * holds(*row) for row in rows]) for name, holds in FAULT_METRICS.items()}
+
+
+def _mean_of(scores: np.ndarray, rows: np.ndarray) -> float:
+    return float(scores[rows].mean())
 
 
 def own_metrics(names: Sequence[str], setting: str) -> dict[str, plugins.Metric]:
-    """A user's metrics, each under its function's name."""
+    """A user's metrics, each under its function's name. One may take the place of a fault metric."""
     found: dict[str, plugins.Metric] = {
         name.replace(":", ".").rpartition(".")[2]: plugins.find(setting, name, ()).number for name in names
     }
-    if len(found) < len(names) or found.keys() & {*GENERATION_METRICS, "name", "passes", "rows", "seconds", "steps"}:
+    if len(found) < len(names) or found.keys() & {*OVERLAP_METRICS, "name", "passes", "rows", "seconds", "steps"}:
         raise InputError(f"in {setting}, a function has the name of another metric or column. Rename it.")
     return found
 

@@ -76,8 +76,10 @@ class Evaluator:
                 ),
             )
         texts, passes = zip(*outputs, strict=True)
-        metrics = generation_metrics(texts, references, tokenizer=tokenizer)
-        metrics |= {name: metric(texts, references, [row.source or "" for row in rows]) for name, metric in own.items()}
+        sources = [row.source or "" for row in rows]
+        metrics = generation_metrics(texts, references, tokenizer=tokenizer, sources=sources)
+        metrics = {name: value for name, value in metrics.items() if name.removesuffix("_stderr") not in own}
+        metrics |= {name: metric(texts, references, sources) for name, metric in own.items()}
         facts = self._facts(model, generator.layout) | {"settings": asdict(generator.settings)}
         return {
             "results": metrics | {"passes": fmean(passes), "rows": len(rows)},

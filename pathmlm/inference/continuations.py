@@ -41,8 +41,16 @@ def prepare(layout: Layout, pairs: Sequence[tuple[Source, str]], settings: Scori
             "Shorten those options or continuations, or use a model that holds more."
         )
     cut = count_long((len(text.source) + len(text.target) for text in texts), layout, settings)
-    fitted = [t._replace(source=layout.shorten(t.source, layout.max_length - len(t.target), "end")) for t in texts]
-    return fitted, cut
+    return [_fitted(layout, text) for text in texts], cut
+
+
+def _fitted(layout: Layout, text: Continuation) -> Continuation:
+    """Cut the context's left end. A target grows where it had copied from there."""
+    source, target = text.source, text.target
+    while len(source) + len(target) > layout.max_length:
+        source = layout.shorten(source, layout.max_length - len(target), "end")
+        target = layout.codec.moved(text.target, text.source, source)
+    return Continuation(source, target, text.scored + len(target) - len(text.target))
 
 
 def windows(layout: Layout, text: str, settings: Scoring) -> list[Continuation]:

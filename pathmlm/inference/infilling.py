@@ -17,8 +17,13 @@ from pathmlm.inference.devices import Executor
 from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.network import Network
 from pathmlm.text.masked_text import MaskedText, gap_lengths, with_gaps_of
+from pathmlm.text.tokenizer import Ids
 
 LONGEST_GAP = 256
+
+
+class Infilling(Parallel):
+    leaves_blanks = False
 
 
 def fill(
@@ -36,7 +41,7 @@ def fill(
         raise InputError(f"there are {len(sources)} sources for {len(texts)} texts. Give one, or one for each text.")
     encoded, jobs = layout.sources([prompt_for(layout, source).text for source in sources]), []
     for (source, prompt), text in zip(cycle(zip(encoded, sources, strict=True)), texts, strict=False):
-        longest, *rivals = (variant.target for variant in _variants(executor.network, text))
+        longest, *rivals = (variant.target for variant in _variants(executor.network, text, source))
         jobs.append(Job(source, longest, prompt=prompt, rivals=tuple(rivals)))
     if long := RowCount(len(job.source) + len(job.target or ()) > layout.max_length for job in jobs):
         raise InputError(f"{long} are over the model's {layout.max_length} tokens. Shorten them.")
@@ -62,11 +67,11 @@ def _check_masks(texts: Sequence[str], mask: str, most: int) -> None:
         raise InputError(f"{many} have gaps with more than {most} combinations of lengths. Narrow them.")
 
 
-def _variants(network: Network, text: str) -> list[MaskedText]:
+def _variants(network: Network, text: str, source: Ids) -> list[MaskedText]:
     """One for each combination of its gaps' lengths, the longest first."""
     mask = network.layout.tokenizer.mask_token
     combinations = product(*map(reversed, gap_lengths(text, mask)))
-    return [MaskedText(network.layout, with_gaps_of(text, mask, lengths)) for lengths in combinations]
+    return [MaskedText(network.layout, with_gaps_of(text, mask, lengths), source) for lengths in combinations]
 
 
 def _fill_batch(settings: Decoding, network: Network, batch: Sequence[tuple[Job, str]]) -> list[Generation]:
@@ -74,8 +79,10 @@ def _fill_batch(settings: Decoding, network: Network, batch: Sequence[tuple[Job,
         start = next(index for index, paths in enumerate(outcome.starts) if candidate in paths.finished)
         return variants[start // settings.samples % len(variants)].filled(candidate.tokens)
 
-    outcomes = Parallel(network, settings).search([job for job, _ in batch])
+    outcomes = Infilling(network, settings).search([job for job, _ in batch])
     return [
-        outcome.generation(partial(filled, _variants(network, text), outcome), network.layout, True, settings.n_best)
-        for (_, text), outcome in zip(batch, outcomes, strict=True)
+        outcome.generation(
+            partial(filled, _variants(network, text, job.source), outcome), network.layout, True, settings.n_best
+        )
+        for (job, text), outcome in zip(batch, outcomes, strict=True)
     ]

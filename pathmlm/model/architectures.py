@@ -15,6 +15,16 @@ PACKED = ("albert", "bert", "camembert", "distilbert", "electra", "modernbert", 
 """Model types that take our attention function, and so prefix attention. All others run padded, with full attention."""
 
 
+BEFORE_OUTPUT = {
+    "albert": "predictions.dense predictions.activation predictions.LayerNorm",
+    "bert": "cls.predictions.transform",
+    "distilbert": "vocab_transform activation vocab_layer_norm",
+    "electra": "generator_predictions",
+    "modernbert": "head",
+}
+"""The layers between the encoder and the output layer, where they are not RoBERTa's."""
+
+
 def first_position(backbone: PreTrainedModel) -> int:
     """The first token's position id. RoBERTa and its kin count from one past the padding id."""
     table = getattr(getattr(backbone.base_model, "embeddings", None), "position_embeddings", None)
@@ -69,6 +79,13 @@ def vocabulary_logits(backbone: PreTrainedModel, hidden: Tensor) -> Tensor:
     for layer in backbone.children():
         if layer is not backbone.base_model:
             hidden = layer(hidden)
+    return hidden
+
+
+def output_features(backbone: PreTrainedModel, hidden: Tensor) -> Tensor:
+    """Apply the output head of a `PACKED` architecture up to its last layer: [..., embedding size]."""
+    for name in BEFORE_OUTPUT.get(backbone.config.model_type, "lm_head.dense gelu lm_head.layer_norm").split():
+        hidden = nn.functional.gelu(hidden) if name == "gelu" else backbone.get_submodule(name)(hidden)
     return hidden
 
 

@@ -21,6 +21,7 @@ from transformers import (
 from pathmlm.errors import InputError
 from pathmlm.model.network import Network
 from pathmlm.model.packed.packing import Sources, first, lengths_of, pad
+from pathmlm.model.projection import LabelReader
 from pathmlm.text.layout import Layout
 from pathmlm.text.tokenizer import Ids
 
@@ -102,7 +103,7 @@ class AutoregressiveNetwork(Network):
         )
 
     def teacher_forced(self, batch: Sequences, uniform: bool = False) -> dict[str, Tensor]:
-        """`logp` and `top` [target tokens], as `label_reader` gives them. Logits are made only for those tokens."""
+        """`logp` and `top` [target tokens], as `LabelReader` gives them. Logits are made only for those tokens."""
 
         def select(layer: nn.Module, given: tuple[Tensor, ...]) -> Tensor | None:
             return given[0].flatten(0, 1).index_select(0, batch.cells)[None] if get_ident() == thread else None
@@ -117,9 +118,8 @@ class AutoregressiveNetwork(Network):
         # A hook, and not the output layer called on its own, since some models scale or cap what it gives.
         with self.backbone.get_output_embeddings().register_forward_pre_hook(select):
             logits = self.backbone(**inputs, use_cache=False).logits[0].float()
-        return self.projection.label_reader(batch.labels, uniform)(
-            logits, torch.arange(len(logits), device=logits.device)
-        )
+        cells = torch.arange(len(logits), device=logits.device)
+        return LabelReader(batch.labels, uniform)(self.projection.prediction(logits), cells)
 
 
 def require_masked(network: Network, purpose: str) -> Network:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -17,11 +17,12 @@ from pathmlm.model.heads.registry import head_class
 from pathmlm.model.packed.attention import IMPLEMENTATION, PackedAttention
 from pathmlm.model.packed.batch import Cache, PackedBatch
 from pathmlm.model.packed.packing import Sources
-from pathmlm.model.projection import OutputProjection, Reader
+from pathmlm.model.projection import LabelReader, Offer, OutputProjection, Reader, Shortlist
 from pathmlm.model.runtime import memory
 from pathmlm.model.runtime.optimize import optimize
 from pathmlm.model.runtime.transfer import upload
 from pathmlm.text.layout import Layout
+from pathmlm.text.spans import FIRST_SPAN
 from pathmlm.text.tokenizer import Ids
 
 CHUNKS_KEPT = 4
@@ -53,13 +54,15 @@ class Network(nn.Module):
         self.layout = layout
         self.heads = nn.ModuleDict()
         self.projection = OutputProjection(range(backbone.config.vocab_size), backbone.config.vocab_size)
+        self.shortlist: Shortlist | None = None
+        """What decoding projects with, once a model that has a shortlist is optimised."""
         self.packed = backbone.config.model_type in architectures.PACKED
         self.compiles = False
         """Whether decoding goes through torch.compile."""
         self.chunks_logits = True
         self.fingerprint = ""
         """Of the weights as they were opened, where it was asked for."""
-        self._banned: Tensor | None = None
+        self._banned: dict[tuple[int, torch.device], Tensor] = {}
         self.first_position = architectures.first_position(backbone)
         # Else transformers would choose kernels from the hub anew at each train() and eval(), and only for a model
         # that it loaded itself: a resumed run would compute with other kernels than an unbroken one.
@@ -86,14 +89,22 @@ class Network(nn.Module):
         """Whether any head has this feature among its `needs`."""
         return any(feature in head.needs for head in self._heads())
 
+    @property
+    def candidates(self) -> int:
+        """How many candidates its heads are shown at each position; 0 if none needs them."""
+        return max([0, *(head.candidates for head in self._heads() if "candidates" in head.needs)])
+
     def optimized(self, int8: bool = False) -> Self:
         """Rebuild the backbone in place, for inference alone."""
+        if self.layout.shortlist and self.shortlist is None:
+            self.shortlist = Shortlist(self.layout.shortlist, self.backbone).to(self.device)
         optimize(self.backbone, int8, self.compiles)
         return self
 
     def sources(self, rows: Sequence[Ids], bucketed: bool = False) -> tuple[Sources, np.ndarray]:
         """Each source once, ready to be packed for this network, and the row there of each that was given."""
-        return Sources.distinct(rows, self.layout.attention == "prefix", bucketed)
+        sources, index = Sources.distinct(rows, self.layout.attention == "prefix", bucketed)
+        return sources.flagged(self.layout), index
 
     def forward(
         self,
@@ -104,22 +115,29 @@ class Network(nn.Module):
         record_cache: bool = False,
         predict_length: bool = False,
         hidden: bool = False,
+        projection: OutputProjection | None = None,
     ) -> Output:
-        """Encode a batch, and apply `reader` to the logits of the cells that it reads.
+        """Encode a batch, and apply `reader` to the prediction at the cells that it reads.
 
         `cache` holds the sources that the batch was packed without. `record_cache` and `predict_length` need a batch
         whose first group is the sources, seeing only themselves.
         """
         read = batch.ids[:0] if batch.read_cells is None else batch.places.flatten()[batch.read_cells]
         reads_source = predict_length or self.needs("source")
-        reads_all = hidden or (reads_source and cache is None)
+        reads_all = hidden or batch.source_flags is not None or (reads_source and cache is None)
         attention = PackedAttention(batch.groups, cache, record_cache, None if reads_all else read)
         states = self._encode(batch, attention)
         if attention.recorded and self.needs("source"):
             attention.recorded.append(states[: batch.groups[0].tokens])
         source = _source_states(batch, (states if cache is None else cache[-1]) if reads_source else None)
+        values = {}
+        if reader:
+            offer = None if batch.source_flags is None else self._offer(states[batch.places], batch, reader, source)
+            values = self._read(
+                states.index_select(0, read), batch, reader, source, projection or self.projection, offer
+            )
         return Output(
-            values=self._read(states.index_select(0, read), batch, reader, source) if reader else {},
+            values=values,
             hidden=states[batch.places] if hidden else ABSENT,
             source=source,
             length_logits=self._sum_heads("length_logits", source) if predict_length else ABSENT,
@@ -134,12 +152,12 @@ class Network(nn.Module):
         """Do work that uses weights. Tensors as arguments would make FSDP exchange the gradients a second time."""
         return work()
 
-    def banned(self) -> Tensor:
+    def banned(self, projection: OutputProjection) -> Tensor:
         """The projection's columns that are neither ordinary tokens nor the closing one."""
-        if self._banned is None or self._banned.device != self.device:
-            allowed = np.isin(self.projection.host_ids, [*self.layout.ordinary_ids, self.layout.sep_id])
-            self._banned = upload(np.flatnonzero(~allowed), self.device)
-        return self._banned
+        if (key := (id(projection), self.device)) not in self._banned:
+            allowed = np.isin(projection.host_ids, [*self.layout.ordinary_ids, self.layout.sep_id])
+            self._banned[key] = upload(np.flatnonzero(~allowed), self.device)
+        return self._banned[key]
 
     def _heads(self) -> Iterable[Head]:
         return self.heads.values()  # type: ignore[return-value]
@@ -153,14 +171,37 @@ class Network(nn.Module):
         return reduce(torch.add, self._call_heads(method, *arguments))
 
     def _embed(self, ids: Tensor) -> Tensor:
-        return self.backbone.get_input_embeddings()(ids).detach()
+        return self.backbone.get_input_embeddings()(ids.masked_fill(ids >= FIRST_SPAN, self.layout.mask_id)).detach()
+
+    def _inputs(self, batch: PackedBatch) -> dict[str, Tensor]:
+        """The flat sequence as the backbone takes it: as ids or, where slots may be spans, as embeddings."""
+        if batch.source_flags is None or batch.source_ids is None or not batch.places.numel():
+            return {"input_ids": batch.ids[None]}
+        is_span, source = batch.ids >= FIRST_SPAN, self._embed(batch.source_ids.clamp(min=0))
+        tokens = self.backbone.get_input_embeddings()(batch.ids.masked_fill(is_span, 0))
+        spans = self._call_heads("embed_spans", batch.ids[batch.places], source.float())[-1].flatten(0, 1)
+        return {
+            "inputs_embeds": spans.index_select(0, batch.cells.clamp(min=0))
+            .to(tokens)
+            .where(is_span[:, None], tokens)[None]
+        }
+
+    def _offer(self, hidden: Tensor, batch: PackedBatch, reader: Reader, source: SourceStates) -> Offer:
+        """The spans at every cell, flat. The padding of a target repeats its last slot, and so places nothing new."""
+        assert batch.read is not None
+        own = architectures.output_features(self.backbone, hidden) @ self._embed(source.ids.clamp(min=0)).mT
+        features = Features(
+            batch.ids[batch.places], batch.read, torch.ones_like(batch.read), hidden=hidden, source=source
+        )
+        labels = reader.labels if isinstance(reader, LabelReader) else None
+        return Offer(*(grid.flatten(0, 1) for grid in self._call_heads("offer", features, own.float(), labels)[-1]))
 
     def _encode(self, batch: PackedBatch, attention: PackedAttention) -> Tensor:
         """[tokens, hidden size]"""
         encoder = self.backbone.base_model
         if self.packed:
             positions = batch.positions[None] + self.first_position
-            return encoder(input_ids=batch.ids[None], position_ids=positions, packed=attention)[0][0]
+            return encoder(**self._inputs(batch), position_ids=positions, packed=attention)[0][0]
         # This architecture brings its own attention, which takes padded rows.
         (group,) = batch.groups
         ids = group.queries.take(batch.ids)
@@ -168,19 +209,27 @@ class Network(nn.Module):
         ids = ids.masked_fill(~real, self.layout.tokenizer.pad_token_id or 0)
         return group.flatten(encoder(input_ids=ids, attention_mask=real.long())[0])
 
-    def _read(self, states: Tensor, batch: PackedBatch, reader: Reader, source: SourceStates) -> dict[str, Tensor]:
+    def _read(
+        self,
+        states: Tensor,
+        batch: PackedBatch,
+        reader: Reader,
+        source: SourceStates,
+        projection: OutputProjection,
+        offer: Offer | None,
+    ) -> dict[str, Tensor]:
         assert batch.read is not None and batch.read_cells is not None
 
         def read(chunk: Tensor, cells: Tensor) -> dict[str, Tensor]:
-            logits = self.projection.logits(self.backbone, chunk).float()
+            logits = projection.logits(self.backbone, chunk).float()
             if source is not None and self.heads_with("token_logits"):
                 added = self._sum_heads("token_logits", chunk.float(), cells // batch.places.shape[1], source)
-                logits = logits + added[:, self.projection.ids]
-            return reader(logits, cells)
+                logits = logits + added[:, projection.ids]
+            return reader(projection.prediction(logits, offer and Offer(*(part[cells] for part in offer))), cells)
 
         # A compiled graph would be compiled anew for each number of chunks.
         if self.chunks_logits and not torch.compiler.is_compiling():
-            size = max(1, memory.logits_at_once(states.device) // len(self.projection.ids))
+            size = max(1, memory.logits_at_once(states.device) // len(projection.ids))
             again = partial(checkpoint, read, use_reentrant=False) if torch.is_grad_enabled() else read
             parts = enumerate(zip(states.split(size), batch.read_cells.split(size), strict=True))
             chunks = [(read if number < CHUNKS_KEPT else again)(*part) for number, part in parts]
@@ -205,7 +254,7 @@ def _source_states(batch: PackedBatch, states: Tensor | None) -> SourceStates:
         return SourceStates(ids)
     places = (starts[:, None] + torch.arange(ids.shape[1], device=ids.device)).clamp(max=len(states) - 1)
     hidden = states.index_select(0, places.flatten()).unflatten(0, ids.shape)
-    return SourceStates(ids, hidden.float().masked_fill(ids[..., None] < 0, 0))
+    return SourceStates(ids, hidden.float().masked_fill(ids[..., None] < 0, 0), cast(Tensor, batch.source_flags))
 
 
 @contextmanager

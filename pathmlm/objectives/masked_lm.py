@@ -12,6 +12,7 @@ from pathmlm.model.heads.base import Features, Loss
 from pathmlm.model.network import Network
 from pathmlm.model.packed.batch import PackedBatch
 from pathmlm.model.packed.packing import Sources, first, lengths_of, pad
+from pathmlm.model.projection import LabelReader
 from pathmlm.objectives.losses import masked_loss, planner_weights
 from pathmlm.text.layout import Layout
 
@@ -35,7 +36,7 @@ def pack_masked(layout: Layout, rows: Sequence[MaskedExample]) -> MaskedTensors:
     sources, index = (
         (Sources(given, prefix), np.arange(len(rows))) if masks_sources else Sources.distinct(given, prefix)
     )
-    inputs = sources.pack(index, lengths, width)
+    inputs = sources.flagged(layout).pack(index, lengths, width)
     inputs = inputs.with_targets(torch.from_numpy(pad([row.inputs[len(row.source) :] for row in rows])))
     if masks_sources:
         labels = np.hstack([pad([row.source for row in rows]), labels])
@@ -52,7 +53,7 @@ def masked_lm_losses(network: Network, tensors: MaskedTensors, objective: Any) -
     inputs, labels, real, alone = tensors
     assert inputs.read is not None
     smoothing, predicts_length = objective.label_smoothing, bool(network.heads_with("length_logits"))
-    reader = network.projection.label_reader(labels, smoothing > 0, network.needs("candidates"))
+    reader = LabelReader(labels, smoothing > 0, network.candidates)
     output = network(inputs, reader, predict_length=predicts_length and not alone, hidden=network.needs("hidden"))
     split, elbo = labels.shape[1] - real.shape[1], objective.weighting == "elbo"
     values, chosen = {name: grid[:, split:] for name, grid in output.values.items()}, inputs.read[:, split:]

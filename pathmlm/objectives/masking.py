@@ -1,5 +1,6 @@
 """Which positions of an example are hidden and predicted."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -49,6 +50,19 @@ def unmasked(example: Example, layout: Layout, rng: np.random.Generator) -> Mask
 
 
 MASKINGS: dict[str, Callable[..., MaskedExample]] = {"uniform": uniform, "bert": bert, "prefix_suffix": prefix_suffix}
+
+
+def with_blanks(
+    masking: Masking, share: float, example: Example, layout: Layout, rng: np.random.Generator
+) -> MaskedExample:
+    """Pad a target with up to `share` as many closing tokens again, and two, before it is masked."""
+    source, target = example
+    room = (layout.max_length - len(source) - len(target)) * (target[-1] == layout.sep_id)
+    count = min(room, int(rng.integers(int(share * len(target)) + 3)))
+    if os.environ.get("ANYWHERE"):
+        padded = np.insert(target, rng.integers(1, len(target), size=count), layout.sep_id)
+        return masking(Example(source, tuple(padded.tolist())), layout, rng)
+    return masking(Example(source, target + (layout.sep_id,) * count), layout, rng)
 
 
 def masking_for(name: str, min_rate: float) -> Masking:

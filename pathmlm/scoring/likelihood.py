@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pathmlm.model.network import Network
 from pathmlm.model.packed.packing import Sources, first_equal, lengths_of, pad
+from pathmlm.model.projection import LabelReader
 from pathmlm.model.runtime.memory import batch_limit, cost_of_one_more
 from pathmlm.model.runtime.transfer import to_device, upload
 from pathmlm.text.layout import Continuation
@@ -84,7 +85,7 @@ class GoldTexts:
             batch = batch.with_targets(gold.masked_fill(masked[at], network.layout.mask_id))
             records = sources.prefix and sources.cache is None
             batch = batch.reading(read[at], int(counts[rows].sum()))
-            outputs.append(network(batch, network.projection.label_reader(gold), sources.cache, record_cache=records))
+            outputs.append(network(batch, LabelReader(gold), sources.cache, record_cache=records))
             sources.cache = outputs[-1].cache if records else sources.cache
         back = upload(((counts > 0).cumsum() - 1).clip(0), network.device)
         logp, top = (torch.cat([output.values[name] for output in outputs])[back] for name in ("logp", "top"))

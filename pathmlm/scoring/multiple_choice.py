@@ -15,7 +15,7 @@ from pathmlm.text.questions import Question
 def option_logp(network: Network, batch: ChoiceBatch) -> Tensor:
     """[questions, most options]: a softmax over how far each option's mask reads "yes" rather than "no"."""
     yes, no = (network.projection.column(token) for token in network.layout.yes_and_no)
-    odds = network(batch.inputs, lambda logits, _: {"odds": logits[:, yes] - logits[:, no]}).values["odds"][:, 0]
+    odds = network(batch.inputs, lambda read, _: {"odds": read.logp[:, yes] - read.logp[:, no]}).values["odds"][:, 0]
     return odds[batch.table].masked_fill(batch.table < 0, -torch.inf).log_softmax(-1)
 
 

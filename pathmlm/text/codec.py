@@ -24,6 +24,26 @@ class TargetCodec(ABC):
     def pieces(self, slots: Sequence[int], source: Ids) -> tuple[str, ...]:
         """Each slot's own text, for drawing a path."""
 
+    def verbatim(self, slots: Sequence[int], source: Ids, written: str) -> str:
+        """`decode`, given also the source as it was `written`, whose characters its tokens may not hold."""
+        return self.decode(slots, source)
+
+    def origins(self, slots: Sequence[int], source: Ids) -> tuple[str, ...]:
+        """For drawing: where in the source each slot comes from, if it does."""
+        return ("",) * len(slots)
+
+    def fragment(self, text: str, source: Ids, first: bool = False) -> Ids:
+        """The slots of a part of a target, with the space before it. Unless it is the `first`, it follows a word."""
+        return self.tokenizer.encode([text])[0] if first else self.tokenizer.encode_after_token(text)
+
+    def added(self, before: Sequence[int], slots: Sequence[int], source: Ids) -> str:
+        """What the slots add to the text of those `before` them."""
+        return self.tokenizer.text_after(before, slots)
+
+    def moved(self, slots: Ids, source: Ids, shortened: Ids) -> Ids:
+        """The slots of the same target, once its source has been cut."""
+        return slots
+
 
 class TokenCodec(TargetCodec):
     """A slot is one token id."""
@@ -43,7 +63,3 @@ class TokenCodec(TargetCodec):
 
     def pieces(self, slots: Sequence[int], source: Ids) -> tuple[str, ...]:
         return self.tokenizer.pieces(slots)
-
-
-CODECS: dict[str, type[TargetCodec]] = {"tokens": TokenCodec}
-"""By the name that a model folder stores."""

@@ -11,10 +11,15 @@ from typing import Any, Literal, NamedTuple, Self
 from jinja2 import TemplateError
 
 from pathmlm.errors import InputError
-from pathmlm.text.codec import CODECS, TargetCodec
+from pathmlm.text.codec import TargetCodec, TokenCodec
+from pathmlm.text.spans import SpanCodec
 from pathmlm.text.tokenizer import CONTROL, Ids, Kind, TextTokenizer
 
 Attention = Literal["prefix", "full", "causal"]
+
+
+CODECS: dict[str, type[TargetCodec]] = {"tokens": TokenCodec, "spans": SpanCodec}
+"""By the name that a model folder stores."""
 
 
 class Continuation(NamedTuple):
@@ -42,6 +47,15 @@ class Layout(TextTokenizer):
     """Whether it was trained on multiple-choice questions."""
     codec_name: str = "tokens"
     """A key of `CODECS`."""
+    blanks: bool = False
+    """Whether its targets were padded with closing tokens, so that a length need only be long enough."""
+    shortlist: Sequence[int] = ()
+    """The tokens that decoding chooses among, if not all."""
+
+    @property
+    def copies(self) -> bool:
+        """Whether a slot may hold a span of the source."""
+        return self.codec_name == "spans"
 
     @cached_property
     def codec(self) -> TargetCodec:
@@ -87,7 +101,10 @@ class Layout(TextTokenizer):
 
     def sources(self, texts: Sequence[str]) -> list[Ids]:
         start, end = self.source_start, self._source_end
-        bodies = self.encode(texts)
+        lead = " " * (
+            self.copies and not self.chat_template
+        )  # so that a first name has the tokens of its later mentions
+        bodies = self.encode([lead + text if text else text for text in texts])
         if self.chat_template:  # which may write these itself
             bodies = [ids[ids[:1] == start : len(ids) - (ids[-1:] == end)] if ids else ids for ids in bodies]
         return [start + ids + end for ids in bodies]

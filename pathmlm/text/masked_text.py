@@ -9,20 +9,20 @@ from pathmlm.text.tokenizer import Ids
 
 
 class MaskedText:
-    """Each mask stands for one token. The user's own characters never pass through the tokenizer on their way back."""
+    """Each mask stands for one slot. The user's own characters never pass through the tokenizer on their way back."""
 
-    def __init__(self, layout: Layout, text: str) -> None:
-        self.layout, self.parts = layout, text.split(layout.tokenizer.mask_token)
+    def __init__(self, layout: Layout, text: str, source: Ids = ()) -> None:
+        self.layout, self.source, self.parts = layout, source, text.split(layout.tokenizer.mask_token)
         first, *between, last = self.parts
         if layout.kind == "pair":
             first = " " + (first if layout.exact else first.lstrip())
         # A mask takes the one space before it, since a word's token holds its own.
-        target = list(layout.encode([first.removesuffix(" ")])[0])
+        target = list(layout.codec.fragment(first.removesuffix(" "), source, first=True))
         self.positions: list[int] = []
         """Where the masks are in `target`."""
         for part in (*(part.removesuffix(" ") for part in between), last):
             self.positions.append(len(target))
-            target += [layout.mask_id, *layout.encode_after_token(part)]
+            target += [layout.mask_id, *layout.codec.fragment(part, source)]
         self.target: Ids = (*target, layout.sep_id)
 
     def filled(self, tokens: Sequence[int]) -> str:
@@ -30,7 +30,7 @@ class MaskedText:
         text = self.parts[0]
         for first, last in self._runs():
             start, stop = self.positions[first], self.positions[last] + 1
-            new = self.layout.text_after(tokens[:start], tokens[start:stop])
+            new = self.layout.codec.added(tokens[:start], tokens[start:stop], self.source)
             text += new if text[-1:].strip() else new.removeprefix(" ")
             text += self.parts[last + 1]
         return text

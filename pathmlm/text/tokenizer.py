@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
 from typing import Literal, cast
 
@@ -146,6 +147,20 @@ class TextTokenizer:
         for token in set(ids) - self._pieces.keys():
             self._pieces[token] = self.detokenize([self.sep_id, token]).removeprefix(self.detokenize([self.sep_id]))
         return tuple(self._pieces[token] for token in ids)
+
+    def offsets(self, text: str, ids: Ids) -> list[tuple[int, int] | None]:
+        """Where each token of a source stands in its text, which may hold more. None for those that do not."""
+        found: list[tuple[int, int] | None] = [None] * len(ids)
+        if not self._backend:
+            return found
+        own = self._backend.encode(text, add_special_tokens=False)
+        places = own.offsets
+        for _, start, stop, low, high in SequenceMatcher(None, ids, tuple(own.ids), autojunk=False).get_opcodes():
+            if stop - start == high - low:
+                found[start:stop] = places[low:high]
+            elif 0 < high - low <= 4:  # a few tokens that we spell otherwise
+                found[start:stop] = [(places[low][0], places[high - 1][1])] * (stop - start)
+        return found
 
     @property
     def holds_any_character(self) -> bool:

@@ -45,6 +45,7 @@ class StageData(LightningDataModule):
             wait_for_all_ranks(self.trainer)  # which connects their hosts now, while none is busy
             with writing(TEMPORARY, sqlite3.OperationalError):
                 self.targets = self.stage.targets(self.trainer)
+            self.stage.set_shortlist(self.targets)
 
     def train_dataloader(self) -> Iterable[Batch]:
         self._batches = self.micro_batches(self.used, self.trainer.max_steps - self.trainer.global_step)

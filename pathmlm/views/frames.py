@@ -11,6 +11,8 @@ class Frame(NamedTuple):
     """The probability that each token had when it was last predicted."""
     predicted: tuple[bool, ...]
     """Whether this step filled it."""
+    origins: tuple[str, ...] = ()
+    """For a copied span, its surroundings in the source."""
 
 
 class PathFrames(NamedTuple):
@@ -38,6 +40,7 @@ class Cell(NamedTuple):
     """The step that predicted it, from 1; 0 where it was given."""
     remasked: bool
     """Whether the next step predicts it again."""
+    origin: str = ""
 
 
 def cells_by_step(path: PathFrames) -> list[list[Cell]]:
@@ -47,8 +50,14 @@ def cells_by_step(path: PathFrames) -> list[list[Cell]]:
         again = path.frames[step].predicted if step < len(path.frames) else (False,) * len(frame.predicted)
         rows.append(
             [
-                Cell(token, confidence, step if predicted else before[i] if before else 0, again[i])
-                for i, (token, confidence, predicted) in enumerate(zip(*frame, strict=True))
+                Cell(
+                    token,
+                    confidence,
+                    step if predicted else before[i] if before else 0,
+                    again[i],
+                    *frame.origins[i : i + 1],
+                )
+                for i, (token, confidence, predicted) in enumerate(zip(*frame[:3], strict=True))
             ]
         )
     return rows

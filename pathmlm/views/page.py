@@ -15,7 +15,8 @@ SLIDE = (
 )
 LEGEND = (
     "Colours give the step that predicted a token. Struck-out tokens are re-masked for the next step, and underlined "
-    "ones replaced a token that had been kept. Hover over a token for its probability."
+    "ones replaced a token that had been kept. Boxed ones are copied from the source. Hover over a token for its "
+    "probability and its origin."
 )
 
 
@@ -104,7 +105,8 @@ def _token(cell: Cell, steps: int, kept: list[str]) -> str:
     title = f"step {cell.step}, probability {cell.confidence:.2f}" + (
         f"; replaced {', '.join(replaced)}" if replaced else ""
     )
-    kinds = "token" + " remasked" * cell.remasked + " revised" * bool(replaced)
+    title += f"; copied from {cell.origin}" if cell.origin else ""
+    kinds = "token" + " copied" * bool(cell.origin) + " remasked" * cell.remasked + " revised" * bool(replaced)
     word = cell.token.lstrip(" ")
     return (
         f'{" " * (word != cell.token)}<span class="{kinds}" style="--hue:{hue(cell.step, steps)}" '

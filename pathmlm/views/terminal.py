@@ -11,7 +11,10 @@ from pathmlm.views.frames import Drawing, cells_by_step, hue
 
 
 def steps_view(source: str, result: Drawing) -> Group:
-    """One line for each step: what it keeps, coloured by the step that predicted it, and dots for what it re-masks."""
+    """One line for each step: what it keeps, coloured by the step that predicted it, and dots for what it re-masks.
+
+    Spans that are copied from the source are underlined.
+    """
     rows, table = cells_by_step(result.paths[0]), Table.grid(padding=(0, 2))
     widths = [
         max(cell_len(_visible(row[i].token)) for row in rows if i < len(row) and not row[i].remasked)
@@ -26,7 +29,9 @@ def steps_view(source: str, result: Drawing) -> Group:
             else:
                 red, green, blue = (round(255 * part) for part in hls_to_rgb(hue(cell.step, len(rows)) / 360, 0.5, 0.7))
                 style = f"rgb({red},{green},{blue}){' bold' * (cell.step == step)}" if cell.step else ""
-                line.append(token + " " * (width - cell_len(token)), style)
+                line.append(token, f"{style} underline" if cell.origin else style).append(
+                    " " * (width - cell_len(token))
+                )
         table.add_row(Text(f"step {step}", "dim"), line)
     return Group(
         Text(_visible(source), "bold"), table, Text(f"score {result.score:.2f}, {result.passes} passes\n", "dim")

@@ -4,6 +4,7 @@ import re
 import pytest
 import sacrebleu
 
+from pathmlm.views.chart import Point, chart
 from tests.tiny import ROWS, write_rows
 
 NASTY = "<b>a|b_c & 50%</b>"
@@ -93,3 +94,18 @@ def test_mistakes_are_found_before_anything_is_decoded(refused, pair_folder, dat
     ):
         assert message in refused("compare", pair_folder, system, "--input", data)
     assert "input file" in refused("compare", "short.txt", "--input", data, "--output", "short.txt", "--overwrite")
+
+
+def test_a_file_is_what_its_name_says_or_is_read_by_what_it_holds(cli, refused, pair_folder, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", ROWS[:3])
+    for name in ("res.csv", "out.txt"):
+        assert "end in .jsonl" in refused("generate", pair_folder, "--input", rows, "--output", name)
+    cli("generate", pair_folder, "--input", rows, "--output", "out.jsonl")
+    (tmp_path / "out.txt").write_text((tmp_path / "out.jsonl").read_text())
+    first, second = json.loads(cli("compare", "out.jsonl", "out.txt", "--input", rows, "--format", "json"))["systems"]
+    assert first["chrf"] == second["chrf"] and {"complete", "repeating", "exact_match"} <= set(first)
+
+
+@pytest.mark.parametrize("values", [(0.25, 0.25), (0.25, 0.25 + 1e-12), (0, 0)])
+def test_equal_scores_can_be_charted(values):
+    assert chart({"acc": list(map(Point, (1, 2), values))}, "step", "acc").count("<title>") == 2

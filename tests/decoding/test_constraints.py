@@ -8,8 +8,10 @@ import pytest
 
 import pathmlm
 from pathmlm.decoding.config import Decoding
+from pathmlm.decoding.constraints import GivenTokens
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.infilling import fill
+from tests.families import layout_of
 from tests.tiny import SOURCES, Plain, as_pair_model, assert_same_results, with_crf_head, write_rows
 
 
@@ -130,3 +132,12 @@ def test_filling_continues_after_any_row(network, skip):
     texts, settings = ["a [MASK]", "b [MASK]{1,2}", "c [MASK]"], Decoding(batch_size=2, temperature=1)
     whole = list(fill(Executor(network), texts, [""], settings))
     assert list(fill(Executor(network), texts, [""], settings, skip)) == whole[skip:]
+
+
+@pytest.mark.parametrize("family", ["wordpiece", "byte-level", "sentencepiece"])
+@pytest.mark.parametrize("joined", [" $163.99", " -3 degrees", " (in)", " .5", ' "in"', ".", ", at", "'s", "周一"])
+def test_a_phrase_is_spaced_from_the_word_before_it_as_people_write_it(family, joined):
+    layout = layout_of(family)
+    given = GivenTokens(layout, Decoding(starts_with="rain", ends_with=joined.strip()))
+    assert layout.codec.decode(given.start + given.end, ()) == "rain" + joined
+    assert GivenTokens(layout, Decoding(include=joined.strip())).phrases == [given.end]

@@ -41,3 +41,15 @@ def test_given_tokens_are_never_re_masked(network):
 def test_a_text_without_the_mask_token_is_refused(network):
     with pytest.raises(pathmlm.InputError, match=r"row 1.*\[MASK\]"):
         pathmlm.PathMLM(network).fill("Expect <mask>.")
+
+
+def test_a_gap_of_one_length_and_gaps_that_are_refused_at_once(tiny):
+    lm = pathmlm.load(tiny("bert"))
+    assert lm.fill("in [MASK]{3} .") == lm.fill("in [MASK][MASK][MASK] .")
+    for text, message in (
+        ("[MASK]{1,4000}", "more than 256"),
+        ("[MASK]{2,}", "no length"),
+        ("a\ud800 [MASK]", "surrogate"),
+    ):
+        with pytest.raises(pathmlm.InputError, match=message):
+            lm.fill(text)

@@ -5,6 +5,7 @@ from torch.nn.utils.rnn import pad_sequence
 from pathmlm.model.architectures import checkpoint_activations, layers
 from pathmlm.model.io.folder import load_network
 from pathmlm.model.packed.packing import first, first_equal, lengths_of, pad
+from pathmlm.model.projection import LabelReader
 from pathmlm.model.runtime import memory
 from pathmlm.model.runtime.fused import fuse_layers
 from tests.tiny import PREFIX_ARCHITECTURES, SOURCES, Plain, as_pair_model, targets_of
@@ -140,7 +141,7 @@ def test_activation_checkpointing_recomputes_and_gives_the_same_gradients(tiny, 
             if isinstance(module, torch.nn.Linear):
                 module.register_forward_pre_hook(lambda *_: calls.append(1))
         torch.manual_seed(0)
-        logp = packed.run(network.projection.label_reader(packed.tokens)).values["logp"]
+        logp = packed.run(LabelReader(packed.tokens)).values["logp"]
         lengths = network(packed.sources.pack_alone(), predict_length=True).length_logits
         (logp.sum() + lengths.log_softmax(-1)[:, 5].sum()).backward()
         return {name: parameter.grad for name, parameter in network.named_parameters()}, len(calls)

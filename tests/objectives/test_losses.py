@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pathmlm.model.heads.length import length_loss
-from pathmlm.model.projection import OutputProjection
+from pathmlm.model.projection import LabelReader, OutputProjection
 from pathmlm.objectives.losses import masked_loss
 from tests.tiny import Plain, targets_of
 
@@ -16,7 +16,7 @@ from tests.tiny import Plain, targets_of
 def test_check_values(logits, p, loss):
     """The stated losses are those of the rounded probabilities."""
     first = torch.zeros(1, dtype=torch.long)
-    logp = OutputProjection(range(4), 4).label_reader(first[None])(torch.tensor([logits]), first)["logp"]
+    logp = LabelReader(first[None])(OutputProjection(range(4), 4).prediction(torch.tensor([logits])), first)["logp"]
     assert logp.exp().item() == pytest.approx(p, abs=5e-4)
     assert masked_loss(logp[None], torch.tensor([[True]]), torch.tensor([1])).item() == pytest.approx(loss, abs=1.5e-3)
 
@@ -34,7 +34,7 @@ def test_the_expected_elbo_loss_is_the_mean_over_all_orders(network):
     golds = torch.tensor(gold).expand(len(chosen), n)
     (sources, source_index), lengths = network.sources([source] * len(chosen)), torch.full([len(chosen)], n)
     batch = sources.pack(source_index, lengths.numpy(), n).with_targets(golds.masked_fill(chosen, layout.mask_id))
-    logp = network(batch.reading(chosen, int(chosen.sum())), network.projection.label_reader(golds)).values["logp"]
+    logp = network(batch.reading(chosen, int(chosen.sum())), LabelReader(golds)).values["logp"]
     losses = masked_loss(logp, chosen, lengths, elbo=True)
     chances = torch.tensor([1 / n / comb(n, m) for m in chosen.sum(1).tolist()])
     assert (losses @ chances).item() == pytest.approx(total / len(orders), rel=1e-5)

@@ -167,3 +167,21 @@ def test_an_encoder_decoder_model_runs_through_the_harness(cli, tmp_path, own_ta
     for option, (score, _) in zip(CITIES.values(), first["filtered_resps"], strict=True):
         target = torch.tensor([tokenizer(f" {option}", add_special_tokens=False).input_ids])
         assert score == pytest.approx(-model(source, labels=target).loss.item() * target.numel(), abs=1e-3)
+
+
+def test_a_repeated_option_keeps_its_probability(tiny):
+    lm = pathmlm.load(tiny("bert"))
+    rain, sun = lm.score("Oslo?", [" rain", " sun"], scorer="choice")
+    assert lm.score("Oslo?", [" rain", " sun", " rain"], scorer="choice") == [rain, sun, rain]
+    with pytest.raises(pathmlm.InputError, match="at most 1024"):
+        lm.choose("Oslo?", map(str, range(5000)))
+
+
+def test_a_long_option_does_not_cut_the_question_away(tiny):
+    lm, options = pathmlm.load(tiny("bert")), [" rain" * 61, " sun"]
+    first, second = (
+        lm.score(f"{city} on Monday?", options, scorer="choice", truncate=True) for city in ("Oslo", "Rome")
+    )
+    assert first != second
+    with pytest.raises(pathmlm.InputError, match="next to none"):
+        lm.score("Oslo on Monday?", [" rain" * 59], truncate=True)

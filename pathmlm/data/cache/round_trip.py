@@ -23,7 +23,10 @@ class RoundTrips:
 
     def check(self, rows: Sequence[Row], texts: Sequence[str], examples: Sequence[Example]) -> None:
         """Count the rows with a text that its example's `target` does not hold."""
-        sure = self.layout.plainly_holds(texts, [example.target for example in examples])
+        if self.layout.copies and self.part == "target":
+            sure = [False] * len(texts)
+        else:
+            sure = self.layout.plainly_holds(texts, [example.target for example in examples])
         for number, group in groupby(zip(rows, sure, texts, examples, strict=True), lambda one: one[0].number):
             lost = [(text, example) for _, holds, text, example in group if not (holds or self._holds(text, example))]
             self.changed.see(number, bool(lost))

@@ -111,7 +111,8 @@ class Tokenizing:
         source = (
             prompt_for(self.layout, asked).tokens(self.layout, limit, self.layout.sources) if asked else example.source
         )
-        return Example(source, example.target[: self.max_length - len(source)])
+        target = self.layout.codec.moved(example.target, example.source, source)
+        return Example(source, target[: self.max_length - len(source)])
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from pathmlm.views.frames import Frame, PathFrames
 
 
 class Blocks(Parallel):
-    closes_anywhere = True
+    closes_from = 0
 
     @property
     def room(self) -> int:
@@ -57,7 +57,7 @@ class Blocks(Parallel):
     def _frames(self, blocks: list[Outcome], score: float) -> list[PathFrames]:
         frames = [Frame((), (), ())]
         for block in blocks:
-            tokens, confidence, _ = frames[-1]
+            tokens, confidence, *_ = frames[-1]
             frames += [
                 Frame(tokens + own.tokens, confidence + own.confidence, (False,) * len(tokens) + own.predicted)
                 for own in block.best.frames(self.layout.codec).frames

@@ -12,6 +12,7 @@ from pathmlm.decoding.results import Generation
 from pathmlm.decoding.sampling import AllowedTokens, sample
 from pathmlm.model.network import Network
 from pathmlm.model.packed.packing import pad
+from pathmlm.model.projection import Prediction
 from pathmlm.model.runtime.transfer import download, to_device, upload
 from pathmlm.randomness import rng_at
 from pathmlm.text.tokenizer import Ids
@@ -64,8 +65,8 @@ class Chains:
         network, settings = self.network, self.settings
         uniforms = upload(np.concatenate([rng.random(sites.shape[1], "f") for rng in self.rngs]), network.device)
 
-        def reader(logits: Tensor, cells: Tensor) -> dict[str, Tensor]:
-            logp = self.allowed.logp(logits, may_close=False)
+        def reader(prediction: Prediction, cells: Tensor) -> dict[str, Tensor]:
+            logp = self.allowed.logp(prediction, may_close=False)
             column = sample(logp, uniforms[cells], settings.temperature or 1, top_k, settings.top_p)
             return {"token": network.projection.ids[column], "logp": logp.gather(1, column[:, None])[:, 0]}
 

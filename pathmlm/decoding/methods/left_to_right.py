@@ -13,6 +13,7 @@ from pathmlm.decoding.methods.hypothesis import Hypothesis
 from pathmlm.decoding.results import Generation
 from pathmlm.decoding.sampling import AllowedTokens, sample
 from pathmlm.model.packed.packing import Sources, pad
+from pathmlm.model.projection import Prediction
 from pathmlm.model.runtime.transfer import download, to_device, upload
 from pathmlm.randomness import rng_at
 from pathmlm.text.stops import Stops
@@ -61,8 +62,8 @@ class LeftToRight(DecodingMethod):
         targets = pad([text.tokens + self.layout.blank(1 + settings.trailing_masks) for text in texts])
         width = targets.shape[1]
 
-        def reader(logits: Tensor, cells: Tensor) -> dict[str, Tensor]:
-            logp = AllowedTokens(network).logp(logits, may_close=True)
+        def reader(prediction: Prediction, cells: Tensor) -> dict[str, Tensor]:
+            logp = AllowedTokens(network).logp(prediction, may_close=True)
             if temperature := settings.sampling_temperature:
                 draws = upload(np.array([rng_at(seed, done).random() for seed in seeds], np.float32), network.device)
                 column = sample(logp, draws[cells], temperature, settings.top_k, settings.top_p)[:, None]

@@ -1,5 +1,6 @@
 """Non-autoregressive generation of whole targets: their lengths, their paths and reranking."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
 from typing import NamedTuple, cast
@@ -7,8 +8,9 @@ from typing import NamedTuple, cast
 import numpy as np
 import torch
 
+from pathmlm.data.schema.prompts import prompt_for
 from pathmlm.decoding.config import Decoding
-from pathmlm.decoding.constraints import ExcludedWords, GivenTokens
+from pathmlm.decoding.constraints import ExcludedWords, GivenTokens, with_phrases
 from pathmlm.decoding.methods.base import DecodingMethod, Job
 from pathmlm.decoding.rerank.choice import reranker_for
 from pathmlm.decoding.results import Generation
@@ -18,7 +20,7 @@ from pathmlm.decoding.search.trace import Beam, DecodingPath
 from pathmlm.errors import InputError
 from pathmlm.model.heads.length import LengthHead
 from pathmlm.model.network import Network
-from pathmlm.model.packed.packing import Sources
+from pathmlm.model.packed.packing import Sources, first
 from pathmlm.model.runtime.memory import Cost, batch_limit, check_fit
 from pathmlm.model.runtime.transfer import download, upload
 from pathmlm.plugins import Candidate
@@ -65,11 +67,16 @@ class Outcome(NamedTuple):
 
 
 class Parallel(DecodingMethod):
-    closes_anywhere = False
+    closes_from: int | None = None
+    """As for `Engine`."""
+    leaves_blanks = True
+    """Whether slots may stay blank, where the model has learnt that and the length is not given."""
 
     def __init__(self, network: Network, settings: Decoding) -> None:
         self.given, self.excluded = GivenTokens(network.layout, settings), ExcludedWords(network.layout, settings)
-        self.engine = Engine(network, settings, closes_anywhere=self.closes_anywhere, excluded=self.excluded.tokens)
+        if network.layout.blanks and self.leaves_blanks and not settings.length:
+            self.closes_from = 1
+        self.engine = Engine(network, settings, closes_from=self.closes_from, excluded=self.excluded.tokens)
         self.reranker = reranker_for(network, settings)
         super().__init__(network, self.engine.settings)
         self.shortest = SHORTEST + self.given.count
@@ -92,19 +99,21 @@ class Parallel(DecodingMethod):
         return self._start_cost(source, target, device).times(self.settings.lengths * self.settings.samples)
 
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
-        text_of = partial(DecodingPath.text, codec=self.layout.codec)
         return [
-            found.generation(text_of, self.layout, job.traced, self.settings.n_best)
+            found.generation(self._writer(job), self.layout, job.traced, self.settings.n_best)
             for job, found in zip(jobs, self.search(jobs), strict=True)
         ]
 
     def search(self, jobs: Sequence[Job]) -> list[Outcome]:
         network, samples = self.network, range(self.settings.samples)
         sources, source_index = network.sources([job.source for job in jobs], bucketed=network.compiles)
+        if self.excluded.words:
+            sources.flagged(self.layout, self.excluded.pattern)
+        given = self._given(sources)
         likeliest = self.likeliest_targets(sources) if jobs[0].target is None else []
         starts = [
             [
-                Start(index, self.given.framed(target), seed_at(job.seed, len(target), sample))
+                Start(index, given[index].framed(target), seed_at(job.seed, len(target), sample))
                 for target in ([job.target, *job.rivals] if job.target else likeliest[index])
                 for sample in samples
             ]
@@ -114,8 +123,17 @@ class Parallel(DecodingMethod):
         paths = [[next(found) for _ in own] for own in starts]
         pools = [self._allowed(sources, *own) for own in zip(starts, paths, strict=True)]
         verdicts = [([one.score for one in pool], 0) for pool in pools]
+        if self.layout.copies and likeliest:  # the mean is no guide across lengths, since one long span is surest
+            lengths = ({len(blank): logit for blank, logit in likeliest[index].items()} for index in source_index)
+            verdicts = [
+                ([one.score * len(one.free) + own[one.length] for one in pool], 0)
+                for own, pool in zip(lengths, pools, strict=True)
+            ]
         if self.reranker:
-            candidates = [[Candidate(one.text(self.layout.codec), one.score) for one in pool] for pool in pools]
+            candidates = [
+                [Candidate(text(one), one.score) for one in pool]
+                for text, pool in zip(map(self._writer, jobs), pools, strict=True)
+            ]
             verdicts = self.reranker([job.prompt or self.layout.source_text(job.source) for job in jobs], candidates)
         outcomes = []
         for own, pool, (scores, extra) in zip(paths, pools, verdicts, strict=True):
@@ -124,21 +142,35 @@ class Parallel(DecodingMethod):
             outcomes.append(Outcome([one for _, one in ranked], pool, own, passes))
         return outcomes
 
-    def likeliest_targets(self, sources: Sources) -> list[list[Ids]]:
-        """For each source, blanks of the likeliest lengths that fit behind it."""
+    def likeliest_targets(self, sources: Sources) -> list[dict[Ids, float]]:
+        """For each source, masks of the likeliest lengths that fit behind it, each with that length's logit."""
         logits, longest = self.engine.length_logits(sources), self.layout.max_length - sources.lengths
-        lengths, shortest = torch.arange(logits.shape[1], device=logits.device), self.shortest
-        logits = logits.masked_fill(lengths > upload(longest[:, None], logits.device), -torch.inf)[:, shortest:]
-        likeliest = download(logits.argsort(descending=True, stable=True)[:, : self.settings.lengths])[0] + shortest
-        blank = cache(self.layout.blank)
-        return [[blank(n) for n in own if n <= most] for own, most in zip(likeliest.tolist(), longest, strict=True)]
+        shortest = np.array([SHORTEST + given.count for given in self._given(sources)])
+        fits = first(longest + 1, logits.shape[1]) & ~first(shortest, logits.shape[1])
+        ranked = logits.masked_fill(~upload(fits, logits.device), -torch.inf).sort(descending=True, stable=True)
+        found, blank = download(*(part[:, : self.settings.lengths] for part in ranked)), cache(self.layout.blank)
+        return [
+            {blank(length): logit for logit, length in zip(own, lengths, strict=True) if logit != -math.inf}
+            for own, lengths in zip(found[0].tolist(), found[1].tolist(), strict=True)
+        ]
+
+    def _given(self, sources: Sources) -> list[GivenTokens]:
+        """What is given in each source's target."""
+        if self.layout.copies and self.given.count:
+            return [GivenTokens(self.layout, self.settings, source) for source in sources.rows]
+        return [self.given] * len(sources.rows)
+
+    def _writer(self, job: Job) -> Callable[[DecodingPath], str]:
+        """Gives the text of a path of this job."""
+        written = prompt_for(self.layout, job.prompt).text if self.layout.copies and job.prompt else ""
+        return partial(DecodingPath.text, codec=self.layout.codec, written=written)
 
     def _paths(self, sources: Sources, starts: list[Start], engine: Engine) -> list[Beam]:
         """Each start's beam. It is one search, unless the lengths are too many or too long for the device's memory."""
         device, source = self.network.device, int(np.max(sources.lengths))
         limit = cache(lambda length: batch_limit(self._start_cost(source, length, device), device, len(starts)))
         parts = batched_within((start, limit(len(start.target))) for start in starts)
-        placed = (self.given.with_phrases(self.network, sources, part) for part in parts)
+        placed = (with_phrases(self.network, sources, self._given(sources), part) for part in parts)
         return [paths for part in placed for paths in engine.search(sources, part).beams()]
 
     def _allowed(self, sources: Sources, starts: list[Start], paths: list[Beam]) -> list[DecodingPath]:
@@ -150,7 +182,9 @@ class Parallel(DecodingMethod):
             if None in culprits:
                 return [candidate for candidate, culprit in zip(pool, culprits, strict=True) if culprit is None]
             excluded += filter(None, culprits)
-            paths += self._paths(sources, starts, Engine(self.network, self.settings, excluded=excluded))
+            paths += self._paths(
+                sources, starts, Engine(self.network, self.settings, closes_from=self.closes_from, excluded=excluded)
+            )
         raise InputError(f"the model still writes an excluded word after {MOST_RETRIES} searches. Exclude fewer.")
 
     def _start_cost(self, source: int, target: int, device: torch.device) -> Cost:

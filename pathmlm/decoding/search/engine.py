@@ -26,10 +26,11 @@ from pathmlm.decoding.search.state import SearchState, Start
 from pathmlm.decoding.search.trace import Trace
 from pathmlm.errors import InputError
 from pathmlm.model.heads.base import Features
+from pathmlm.model.heads.spans import OFFERED
 from pathmlm.model.network import Network
 from pathmlm.model.packed.batch import Cache, PackedBatch
 from pathmlm.model.packed.packing import Sources
-from pathmlm.model.projection import CANDIDATES
+from pathmlm.model.projection import CANDIDATES, Prediction
 from pathmlm.model.runtime.memory import Cost, inference_cost
 from pathmlm.model.runtime.transfer import to_device
 
@@ -39,8 +40,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 class Engine:
     """Fill all masks, then re-mask what the order likes least, along the best `paths` paths of each start.
 
-    `order` takes the place of the one that the settings name. With `closes_anywhere`, the closing token may stand
-    elsewhere than last. With `keeps_hidden`, the trace keeps what the order head saw. It never writes the tokens
+    `order` takes the place of the one that the settings name. The closing token may stand last, or from the position
+    `closes_from` on. With `keeps_hidden`, the trace keeps what the order head saw. It never writes the tokens
     `excluded`.
     """
 
@@ -50,7 +51,7 @@ class Engine:
         settings: Decoding,
         order: Order | None = None,
         *,
-        closes_anywhere: bool = False,
+        closes_from: int | None = None,
         keeps_hidden: bool = False,
         excluded: Sequence[int] = (),
     ) -> None:
@@ -59,10 +60,12 @@ class Engine:
             raise InputError("this model has no order head. Train one with `stage: order`, or choose another order.")
         self.network, self.settings = network, replace(settings, order=name)
         self.order, self.learned = order or order_named(name), name == "learned"
-        self.closes_anywhere, self.keeps_hidden = closes_anywhere, keeps_hidden
-        self.allowed, self.mask_id = AllowedTokens(network, excluded), network.layout.mask_id
+        self.closes_from, self.keeps_hidden = closes_from, keeps_hidden
+        self.projection = (settings.shortlist and network.shortlist) or network.projection
+        self.allowed, self.mask_id = AllowedTokens(network, excluded, self.projection), network.layout.mask_id
         self.prefix = network.layout.attention == "prefix"
         self.head_chooses = settings.crf and bool(network.heads_with("choose"))
+        self.candidates = network.candidates or CANDIDATES
 
     def cost(self, source: int, length: int) -> Cost:
         """The cost of one start with all its paths."""
@@ -71,7 +74,8 @@ class Engine:
         # The trace; the proposals; tables of position by position; and compiled, all logits at once.
         per_token = 64 * steps + 24 * settings.paths + 32 * length + 16 * config.vocab_size * self.network.compiles
         if self.head_chooses:
-            per_token += CANDIDATES * (8 * config.hidden_size + 5 * source + 64 * CANDIDATES)
+            per_token += self.candidates * (8 * config.hidden_size + 5 * source + 64 * CANDIDATES)
+        per_token += 64 * OFFERED * source * self.network.layout.copies
         per_token += 8 * config.hidden_size * source // length * self.network.needs("source")
         tokens, network_bytes = inference_cost(config, self.prefix, source, length, settings.paths)
         return Cost(tokens, network_bytes + settings.paths * length * per_token)
@@ -110,22 +114,24 @@ class Engine:
 
     def fill(self, state: SearchState, plan: FillPlan, cache: Cache | None) -> tuple[SearchState, Cache | None]:
         """Predict every mask. Sources that have no `cache` yet join this pass, which then returns one."""
-        masked, ids = state.masked, self.network.projection.ids
-        is_last = state.real.cumsum(-1) == state.real.sum(-1, keepdim=True)
+        masked, counts = state.masked, state.real.cumsum(-1)
+        may_close = counts == counts[:, -1:] if self.closes_from is None else counts > self.closes_from
 
-        def reader(logits: Tensor, cells: Tensor) -> dict[str, Tensor]:
-            logp = self.allowed.logp(logits, self.closes_anywhere or is_last.flatten()[cells])
+        def reader(prediction: Prediction, cells: Tensor) -> dict[str, Tensor]:
+            logp = self.allowed.logp(prediction, may_close.flatten()[cells])
             if self.head_chooses:
-                best, columns = logp.topk(min(CANDIDATES, logp.shape[1]))
-                return {"candidates": ids[columns], "candidate_logp": best}
+                best, columns = logp.topk(min(self.candidates, logp.shape[1]))
+                return {"candidates": prediction.slots(columns), "candidate_logp": best}
             column = logp.argmax(-1) if plan.uniforms is None else self._sample(logp, plan.uniforms.flatten()[cells])
-            return {"tokens": ids[column], **self._measured(logp, column)}
+            return {"tokens": prediction.slots(column[:, None])[:, 0], **self._measured(logp, column)}
 
         batch, hidden = (
             plan.batch.with_targets(state.tokens).reading(masked, plan.masks),
             self.learned or self.head_chooses,
         )
-        output = self.network(batch, reader, cache, record_cache=self.prefix and cache is None, hidden=hidden)
+        output = self.network(
+            batch, reader, cache, record_cache=self.prefix and cache is None, hidden=hidden, projection=self.projection
+        )
         state = state._replace(hidden=output.hidden, source=output.source)
         values = self._chosen(state, output.values, plan.uniforms) if self.head_chooses else output.values
         new: dict[str, Any] = {name: value.where(masked, getattr(state, name)) for name, value in values.items()}

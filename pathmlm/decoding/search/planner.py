@@ -16,6 +16,7 @@ from pathmlm.model.network import Network
 from pathmlm.model.packed.batch import PackedBatch
 from pathmlm.model.packed.packing import Sources, first, first_equal, lengths_of, pad
 from pathmlm.model.runtime.transfer import to_device, upload
+from pathmlm.text.spans import FIRST_SPAN
 
 
 class FillPlan(NamedTuple):
@@ -50,7 +51,8 @@ class Planner:
         self.schedule = self._schedule()
         self.paths = self._most_paths()
         self.beam = int(self.paths.max())
-        weights = hash_weights(self.width, network.backbone.config.vocab_size) if self.beam > 1 else None
+        largest = 2 * FIRST_SPAN if network.layout.copies else network.backbone.config.vocab_size
+        weights = hash_weights(self.width, largest) if self.beam > 1 else None
         self.hash_weights = None if weights is None else upload(weights, self.device)
         self._packed: tuple[np.ndarray, PackedBatch] | None = None
 

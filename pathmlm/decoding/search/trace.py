@@ -72,15 +72,17 @@ class DecodingPath:
         later = enumerate(self.rows[1:], 1)
         return tuple(tuple(self.history.masked[step, row].nonzero()[0].tolist()) for step, row in later)
 
-    def text(self, codec: TargetCodec) -> str:
-        return codec.decode(self.tokens, self.source)
+    def text(self, codec: TargetCodec, written: str = "") -> str:
+        """`written` is the source's text, from which spans are copied."""
+        return codec.verbatim(self.tokens, self.source, written)
 
     def frames(self, codec: TargetCodec, finished: bool = True) -> PathFrames:
         steps = zip(
             self.steps.tokens.tolist(), np.exp(self.steps.logp).tolist(), self.steps.masked.tolist(), strict=True
         )
         frames = (
-            Frame(codec.pieces(tokens, self.source), tuple(chances), tuple(masked)) for tokens, chances, masked in steps
+            Frame(codec.pieces(tokens, self.source), tuple(chances), tuple(masked), codec.origins(tokens, self.source))
+            for tokens, chances, masked in steps
         )
         return PathFrames(tuple(frames), self.score, finished)
 

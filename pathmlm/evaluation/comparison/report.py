@@ -9,7 +9,8 @@ from pathmlm.views.chart import Point, chart
 from pathmlm.views.page import document
 from pathmlm.views.tables import TABLES, Cells, as_html
 
-TITLES = {"bleu": "BLEU", "chrf": "chrF", "rougeL": "ROUGE-L"}
+TITLES = {"bleu": "BLEU", "chrf": "chrF", "rougeL": "ROUGE-L", "complete": "complete", "repeating": "repeating"}
+TITLES["exact_match"] = "exact"
 SHOWN_ROWS, SHOWN_REFERENCES = 20, 3
 
 

@@ -26,7 +26,7 @@ def compare(
     first: dict[str, np.ndarray] = {}
     for system in systems:
         entry: dict[str, object] = {name: getattr(system, name) for name in ("name", "steps", "passes", "seconds")}
-        metrics = resampled_metrics(system.texts, references, tokenizer, lowercase)
+        metrics = resampled_metrics(system.texts, references, [row.source or "" for row in rows], tokenizer, lowercase)
         metrics |= {name: partial(_on_rows, metric, system.texts, rows) for name, metric in own.items()}
         for name, metric in metrics.items():
             drawn = np.array(

@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 
+from pathmlm.model.projection import CANDIDATES, Offer
+
 ABSENT: Any = None
 """The value of a feature that a pass does not have."""
 
@@ -37,6 +39,8 @@ class SourceStates(NamedTuple):
     """[rows, source width], padded with −1."""
     hidden: Tensor = ABSENT
     """[rows, source width, hidden size], in fp32 and zero at padding."""
+    flags: Tensor = ABSENT
+    """[rows, source width]: where spans may begin and end, for a model that copies."""
 
     def mean(self) -> Tensor:
         """The mean hidden state, [rows, hidden size]."""
@@ -63,7 +67,7 @@ class Features(NamedTuple):
     length_logits: Tensor = ABSENT
     """[rows, max_length + 1], in training."""
     embed: Callable[[Tensor], Tensor] = ABSENT
-    """Gives the masked LM's embeddings of token ids, without a gradient."""
+    """Gives the masked LM's embeddings of token ids, without a gradient. A span gets the mask's."""
 
 
 class Loss(NamedTuple):
@@ -91,6 +95,8 @@ class Head(nn.Module):
 
     needs: tuple[Literal["hidden", "source", "candidates"], ...] = ()
     """The features that cost extra: the targets' hidden states, the sources' hidden states, and the candidates."""
+    candidates = CANDIDATES
+    """How many it is shown, if it needs them."""
     loss_names: tuple[str, ...] = ()
     """The keys of `losses`, so that a setting that names one can be checked before training."""
 
@@ -110,6 +116,17 @@ class Head(nn.Module):
 
     def token_logits(self, hidden: Tensor, rows: Tensor, source: SourceStates) -> Tensor:
         """What it adds to the logits, [n, vocabulary], at n positions with these `hidden` states in these `rows`."""
+        raise NotImplementedError
+
+    def embed_spans(self, slots: Tensor, source: Tensor) -> Tensor:
+        """The inputs [rows, width, embedding size] of those `slots` that are spans, from the source's embeddings."""
+        raise NotImplementedError
+
+    def offer(self, features: Features, first_logits: Tensor, labels: Tensor | None) -> Offer:
+        """The best spans at each position, with any `labels` among them.
+
+        `first_logits` [rows, width, source width] are the masked LM's own for the source's tokens.
+        """
         raise NotImplementedError
 
     def choose(self, features: Features, draw: Draw | None) -> tuple[Tensor, Tensor]:

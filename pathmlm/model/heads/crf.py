@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 from pathmlm.model.heads.base import Draw, Features, Head, Loss, Sizes, unit
+from pathmlm.model.heads.spans import end_tokens, span_ends
+from pathmlm.text.spans import FIRST_SPAN
 
 Reduce = Callable[[Tensor, int], Tensor]
 """`torch.logsumexp` adds up all chains, and `torch.amax` takes the best."""
@@ -51,7 +53,7 @@ class CRFHead(Head):
     """Token a, then token b, scores u(a)ᵀ diag(g) v(b), where g comes from their two hidden states.
 
     Low rank cannot know every rare name, so three facts about the pair add to that, each with a weight from a, b and
-    the states: a repeats b; the source has a just before b; the source has both. Every score starts at zero.
+    the states: a repeats or overlaps b; the source has a just before b; the source has both. Scores start at zero.
     No gradient reaches the masked LM, which therefore decodes as well without this head.
     """
 
@@ -78,24 +80,28 @@ class CRFHead(Head):
         """Where a position is not masked, its own token is its only candidate."""
         masked, rank = features.masked[..., None], self.RANK
         candidates = features.candidates.where(masked, features.tokens[..., None])
-        hidden, embeddings = unit(features.hidden.detach()), unit(features.embed(candidates))
+        hidden, (first, last) = unit(features.hidden.detach()), end_tokens(candidates, features.source.ids)
         gate = self.gate(gelu(self.states(torch.cat([hidden[:, :-1], hidden[:, 1:]], dim=-1))))[:, :, None]
-        left, right = self.left(embeddings[:, :-1]), self.right(embeddings[:, 1:])
+        left, right = self.left(unit(features.embed(last[:, :-1]))), self.right(unit(features.embed(first[:, 1:])))
         scores = (left[..., :rank] * (1 + gate[..., :rank])) @ right[..., :rank].mT
         weights = (left + 3 * gate)[:, :, :, None, rank:] + right[:, :, None, :, rank:]
-        transitions = scores + (weights * _facts(candidates, features.source.ids)).sum(-1)
+        transitions = scores + (weights * _facts(candidates, last[:, :-1], first[:, 1:], features.source.ids)).sum(-1)
         only_first = (torch.arange(candidates.shape[2], device=candidates.device) == 0).float().log()
         return Lattice(
             features.candidate_logp.where(masked, only_first), transitions * features.real[:, 1:, None, None]
         )
 
 
-def _facts(candidates: Tensor, source: Tensor) -> Tensor:
-    """[rows, width − 1, candidates, candidates, facts]"""
-    places = (candidates[..., None] == source[:, None, None]).float()
-    copied, found = places[:, :-1, :, :-1] @ places[:, 1:, :, 1:].mT > 0, places.any(-1)
-    repeats = candidates[:, :-1, :, None] == candidates[:, 1:, None]
-    return torch.stack([repeats, copied, found[:, :-1, :, None] & found[:, 1:, None]], dim=-1)
+def _facts(candidates: Tensor, left: Tensor, right: Tensor, source: Tensor) -> Tensor:
+    """[rows, width − 1, candidates, candidates, facts], given the tokens that meet between neighbouring slots."""
+    left, right = ((side[..., None] == source[:, None, None]).float() for side in (left, right))
+    copied, found = left[..., :-1] @ right[..., 1:].mT > 0, left.any(-1)[..., None] & right.any(-1)[:, :, None]
+    first, last = span_ends(candidates, source.shape[1])
+    first, last = (
+        end.where(candidates >= FIRST_SPAN, -1 - candidates) for end in (first, last)
+    )  # a token stands alone
+    overlap = (first[:, :-1, :, None] <= last[:, 1:, None]) & (first[:, 1:, None] <= last[:, :-1, :, None])
+    return torch.stack([overlap, copied, found], dim=-1)
 
 
 def _forward(unary: Tensor, transitions: Tensor, reduce: Reduce) -> Tensor:

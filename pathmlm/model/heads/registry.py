@@ -9,12 +9,16 @@ from pathmlm.model.heads.base import Head
 from pathmlm.model.heads.crf import CRFHead
 from pathmlm.model.heads.length import LengthHead, LengthRegression
 from pathmlm.model.heads.order import OrderHead
+from pathmlm.model.heads.recurrent import RecurrentHead
+from pathmlm.model.heads.spans import SpanHead
 
 HEADS: dict[str, type[Head]] = {
     "length": LengthHead,
     "length_regression": LengthRegression,
     "crf": CRFHead,
     "order": OrderHead,
+    "spans": SpanHead,
+    "recurrent": RecurrentHead,
 }
 
 

@@ -30,8 +30,7 @@ from pathmlm.model import architectures
 from pathmlm.model.autoregressive import AutoregressiveLayout, AutoregressiveNetwork, is_autoregressive
 from pathmlm.model.heads.registry import check_trusted
 from pathmlm.model.network import Network
-from pathmlm.text.codec import CODECS
-from pathmlm.text.layout import Attention, Layout
+from pathmlm.text.layout import CODECS, Attention, Layout
 from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
 
 MANIFEST = "pathmlm.json"
@@ -40,7 +39,7 @@ TRANSLATES = "is a translation model, whose targets need their own tokens or a l
 _one_at_a_time = threading.RLock()
 """While transformers builds a model, it patches classes that all threads share."""
 OPTIONAL = {"conversational": False, "chooses": False, "codec_name": "tokens", "longest_target": 0}
-OPTIONAL |= {"characters": "", "chat_template": False}
+OPTIONAL |= {"characters": "", "chat_template": False, "blanks": False, "shortlist": ()}
 """The layout's fields that a manifest holds only where they differ from these values."""
 
 
@@ -73,6 +72,8 @@ def fingerprint(network: Network) -> str:
     described = f"{layout.kind} {layout.attention}"  # all of version 1, whose checkpoints hold this fingerprint
     if layout.version > 1 and (layout.exact or layout.guesses_spaces):  # else it writes what version 1 wrote
         described += f" {layout.version} {layout.exact} {layout.conversational}"
+    if layout.blanks or layout.shortlist:
+        described += f" {layout.blanks} {list(layout.shortlist)}"
     return weights_fingerprint(network, described)
 
 

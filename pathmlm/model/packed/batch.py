@@ -66,6 +66,8 @@ class PackedBatch(NamedTuple):
     """[targets, source width]: the tokens of each target's source, padded with −1."""
     source_starts: Tensor | None = None
     """[targets]: the place of each one's first source token, among the cached ones if there is a cache."""
+    source_flags: Tensor | None = None
+    """[targets, source width]: where spans may begin and end, for a model that copies."""
     read: Tensor | None = None
     """[targets, width]: the cells whose logits are wanted."""
     read_cells: Tensor | None = None

@@ -5,10 +5,13 @@ from itertools import accumulate, chain
 from typing import Self
 
 import numpy as np
+import regex
 import torch
 from torch import Tensor
 
 from pathmlm.model.packed.batch import AttentionGroup, Cache, PackedBatch, Rows
+from pathmlm.text.layout import Layout
+from pathmlm.text.spans import SpanCodec
 from pathmlm.text.tokenizer import Ids
 
 SMALLEST_BUCKET = 16
@@ -72,6 +75,14 @@ class Sources:
         self.cache: Cache | None = None
         """Their keys and values, once a pass has recorded them. They then stay out of later passes."""
 
+        self.flags: np.ndarray | None = None
+
+    def flagged(self, layout: Layout, barred: regex.Pattern | None = None) -> Self:
+        """For a layout that copies, note where its spans may stand. None holds a word that `barred` finds."""
+        if isinstance(codec := layout.codec, SpanCodec):
+            self.flags = pad([codec.flags(row, barred) for row in self.rows], np.uint8, self.ids.shape[1])
+        return self
+
     @classmethod
     def distinct(cls, rows: Sequence[Ids], prefix: bool, bucketed: bool = False) -> tuple[Self, np.ndarray]:
         """Each source once, and the row there of each that was given."""
@@ -120,7 +131,10 @@ class Sources:
         """Tell the batch where each target's source stands: at `starts`, or else among all sources at the front."""
         ids = np.where(first(self.lengths, self.ids.shape[1]), self.ids, -1)[index]
         starts = (self.lengths.cumsum() - self.lengths)[index] if starts is None else starts
-        return batch._replace(source_ids=torch.from_numpy(ids), source_starts=torch.from_numpy(starts))
+        flags = None if self.flags is None else torch.from_numpy(self.flags[index])
+        return batch._replace(
+            source_ids=torch.from_numpy(ids), source_starts=torch.from_numpy(starts), source_flags=flags
+        )
 
     def _behind_prefix(
         self, source_index: np.ndarray, lengths: np.ndarray, cells: np.ndarray

@@ -135,7 +135,11 @@ class Checkpointing(Callback):
         value = logged.get(f"validation/{name}", logged.get(name))
         if (score := trainer.strategy.broadcast(None if value is None else float(value))) is None:
             return False
-        lowest = name.endswith(("loss", "perplexity")) if self.config.mode == "auto" else self.config.mode == "min"
+        lowest = (
+            name.endswith(("loss", "perplexity", "repeating"))
+            if self.config.mode == "auto"
+            else self.config.mode == "min"
+        )
         score = -score if lowest else score
         if score > self.best.get(step, -math.inf):  # a step that is made again after a crash may be there already
             scores = self.best | {step: score}

@@ -71,7 +71,7 @@ class Evaluation(Callback):
             if self.references:
                 sources, texts = self._decode(ranks, self.references)
                 references = list(self.references.values())
-                metrics |= generation_metrics(texts, references, errors=False)
+                metrics |= generation_metrics(texts, references, errors=False, sources=sources)
                 metrics |= {name: own(texts, references, sources) for name, own in self.own_metrics.items()}
             if self.tasks:
                 metrics |= self._task_metrics(self.tasks, ranks)

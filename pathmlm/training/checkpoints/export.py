@@ -44,5 +44,5 @@ def _predicts(network: Network) -> bool:
     sources, source_index = network.sources(source)
     masks = torch.full((1, 1), network.layout.mask_id)
     batch = sources.pack(source_index, source_index + 1, 1).with_targets(masks).reading(masks >= 0, 1)
-    finite = network(batch, lambda logits, _: {"finite": logits.log_softmax(-1).isfinite().all(-1)}).values["finite"]
+    finite = network(batch, lambda read, _: {"finite": read.logp.isfinite().all(-1)}).values["finite"]
     return bool(finite) and all(weight.isfinite().all() for weight in network.heads.parameters())

@@ -19,6 +19,8 @@ class TeacherConfig:
     starting model."""
     sources: int | None = None
     """How many training sources to decode. Default: all. 0 trains on the data's own targets."""
+    new_sources: int = 0
+    """How many more to make, by swapping between the sources the names and values that their targets copy."""
     steps: int = 8
     """As for `generate`."""
     paths: int = 1
@@ -80,9 +82,9 @@ class PathConfig:
         yield from at_least(2, self, "steps", prefix="path.")
         yield from at_least(1, self, "pair_every", prefix="path.")
         yield from at_least(0, self, "preference_weight", "beta", "penalty", prefix="path.")
-        yield from at_least(0, self.teacher, "sources", prefix="path.teacher.")
-        if self.teacher.model and self.teacher.sources == 0:
-            yield "path.teacher.model would decode no sources. Leave out path.teacher.sources, or raise it."
+        yield from at_least(0, self.teacher, "sources", "new_sources", prefix="path.teacher.")
+        if (self.teacher.model or self.teacher.new_sources) and self.teacher.sources == 0:
+            yield "the teacher would decode no sources. Leave out path.teacher.sources, or raise it."
         if not self.pairs and (
             self.likelihood != "masked" or self.preference_weight not in (0, PathConfig.preference_weight)
         ):

@@ -134,11 +134,21 @@ class ObjectiveConfig:
     run of the path stage on pairs."""
     crf: bool | None = None
     """Train a CRF head, with which decoding chooses neighbouring tokens together. Default: the same."""
+    recurrent: bool | None = None
+    """Train a small recurrent head, which chooses each slot knowing those before it. Default: the same."""
+    spans: bool | None = None
+    """Let a slot hold a whole span of the source. Default: true in a new run on pairs whose targets copy enough."""
+    blanks: float = 0.0
+    """Pad targets with up to this share of blank slots, so that a predicted length need only be long enough."""
+    shortlist: bool | None = None
+    """Let decoding choose among the training targets' tokens alone. Default: true where new targets need few others."""
     heads: list[str] = field(default_factory=list)
     """Your own heads to train, each as module.Class."""
 
     def problems(self) -> Iterator[str]:
-        yield from at_least(0, self, "planner_weight", "length_weight", "length_smoothing", prefix="objective.")
+        yield from at_least(
+            0, self, "planner_weight", "length_weight", "length_smoothing", "blanks", prefix="objective."
+        )
         yield from plugins.problems("objective.name", self.name, MASKING_NAMES)
         yield from (problem for name in self.heads for problem in plugins.problems("objective.heads", name, ()))
         if not 0 <= self.label_smoothing < 1:

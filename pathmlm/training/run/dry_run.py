@@ -1,5 +1,6 @@
 """A dry run: what the model would see, and the memory and the time that the run would take."""
 
+import re
 import time
 from dataclasses import replace
 from itertools import islice
@@ -9,6 +10,8 @@ import torch
 from pathmlm.data.cache.tokenizing import quantile
 from pathmlm.data.collate import Batch
 from pathmlm.model.runtime.memory import training_bytes
+from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
 from pathmlm.training.config.trainer import ZERO
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.distributed.zero import BUCKET
@@ -25,12 +28,13 @@ def dry_run(run: Run) -> None:
     if not trainer.is_global_zero:
         return
     collator = replace(stage.collator(run.schedule.micro_size), ranks=run.schedule.devices)
-    steps, text = list(islice(stage.steps(splits.train), 2)), module.network.layout.detokenize
+    steps, layout = list(islice(stage.steps(splits.train), 2)), module.network.layout
     for number, row in enumerate(collator.mask(steps[0])[:EXAMPLES], 1):
         source, masked = row.inputs[: len(row.source)], row.inputs[len(row.source) :]
-        print(f"Example {number}\n  source  {text(source)!r}\n  target  {text(row.target)!r}")
+        print(f"Example {number}\n  source  {layout.detokenize(source)!r}")
+        print(f"  target  {_shown(layout, row.target, row.source)!r}")
         if masked != row.target:
-            print(f"  masked  {text(masked)!r}")
+            print(f"  masked  {_shown(layout, masked, row.source)!r}")
     print(f"\nTokens{' in the first window' if splits.streams else ''}: least, median, 90%, 99%, most")
     for part in ("source", "target"):
         counts = dict(splits.train.facts[part])
@@ -55,6 +59,14 @@ def dry_run(run: Run) -> None:
         f"One step took {seconds:.2f} s on {device}, so the run needs about {seconds * run.schedule.steps / 60:.1f} "
         "minutes, without validation, checkpoints, communication and any teacher."
     )
+
+
+def _shown(layout: Layout, slots: Ids, source: Ids) -> str:
+    """A target with its special tokens, and with brackets around its spans."""
+    if not layout.copies:
+        return layout.detokenize(slots)
+    pieces = zip(layout.codec.pieces(slots, source), layout.codec.origins(slots, source), strict=True)
+    return "".join(re.sub(r"\S.*", r"⟦\g<0>⟧", piece) if origin else piece for piece, origin in pieces)
 
 
 def _memory(run: Run) -> str:

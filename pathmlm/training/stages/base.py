@@ -1,6 +1,7 @@
 """A stage of training. This one is fine-tuning; the others override parts of it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -16,13 +17,14 @@ from pathmlm.model.heads.base import Loss
 from pathmlm.model.heads.registry import HEADS, head_class
 from pathmlm.model.network import Network
 from pathmlm.objectives.masked_lm import masked_lm_losses, pack_masked
-from pathmlm.objectives.masking import masking_for
+from pathmlm.objectives.masking import masking_for, with_blanks
 from pathmlm.randomness import seed_at
 from pathmlm.training.config.train import CheckpointConfig, TrainConfig
+from pathmlm.training.stages.slots import choose_codec, shortlist_of
 from pathmlm.training.stages.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.starting_model import layout_kind, masked_lm, set_heads, set_up_network
 
-OPTIONAL_HEADS = ("length_regression", "crf")
+OPTIONAL_HEADS = ("length_regression", "crf", "recurrent")
 """Each has a setting of its name under `objective`."""
 
 
@@ -44,8 +46,8 @@ class Stage:
     """Those of `OPTIONAL_HEADS` that a new run on pairs gets, unless the settings say."""
     default_sources = 0
     """How many validation sources are decoded, unless evaluation.sources says."""
-    adds_characters = True
-    """Whether a new run adds the characters that the data needs and the tokenizer lacks."""
+    sets_slots = True
+    """Whether the run decides what slots hold: added characters, spans, blanks and the shortlist."""
     writes = True
     """Whether the model learns to write, so that validation can show its texts."""
 
@@ -53,6 +55,7 @@ class Stage:
         self.config = config
         self.needs_references = self.keeps_reference = False
         """Whether its losses judge texts, and whether they run a frozen copy of the starting model."""
+        self.data_notes: list[str] = []
         self.picks_sources = False
         """Whether it trains on the sources alone, with targets of its own making."""
         self.source_limit: int | None = None
@@ -65,6 +68,8 @@ class Stage:
             yield "evaluation.metrics judge decoded texts. Set evaluation.sources."
         if config.data.weights and self.picks_sources:
             yield "data.weights mixes the data's own targets, and this stage trains on outputs. Leave it out."
+        if config.objective.shortlist and config.data.streaming and not self.picks_sources:
+            yield "objective.shortlist needs all targets, which data.streaming does not read. Leave it out."
         for name in ("path", "order"):
             if name != config.stage and getattr(config, name) != getattr(TrainConfig(), name):
                 yield f"the {name}.* settings apply only with `stage: {name}`. Set it, or leave them out."
@@ -107,7 +112,12 @@ class Stage:
         """Load the network, tokenise the data, and give the network its layout and its heads."""
         torch.manual_seed(seed_at("heads", self.config.seed))
         self.network = load()
-        set_up_network(self.network, self.config.model, self.kind, self.corpora, resumed, self.adds_characters)
+        was_on_pairs = self.network.layout.kind == "pair"
+        set_up_network(self.network, self.config.model, self.kind, self.corpora, resumed, self.sets_slots)
+        if self.sets_slots:
+            objective = self.config.objective
+            self.data_notes = choose_codec(self.network, self.corpora, objective.spans, resumed or was_on_pairs)
+            self.network.layout = replace(self.network.layout, blanks=objective.blanks > 0)
         self.splits = tokenize(self.corpora, self.config, self.network.layout, self.source_limit, self.needs_references)
         self.fit_to_data(resumed)
 
@@ -119,12 +129,17 @@ class Stage:
         """The names of the network's heads. A resumed run keeps the optional ones that it began with."""
         objective, usual = self.config.objective, list(self.network.heads) if resumed else self.usual_heads
         if self.kind != "pair":
-            asked = [name for name in (*OPTIONAL_HEADS, "heads") if getattr(objective, name)]
+            asked = [name for name in (*OPTIONAL_HEADS, "heads", "blanks", "shortlist") if getattr(objective, name)]
             refuse(f"objective.{name} needs rows with a source. Leave it out." for name in asked)
             return []
         wanted = {name: getattr(objective, name) for name in OPTIONAL_HEADS}
         optional = [name for name in wanted if (name in usual if wanted[name] is None else wanted[name])]
-        return ["length", *optional, *(name.replace(".", ":") for name in objective.heads)]
+        return [
+            "length",
+            *["spans"] * self.network.layout.copies,
+            *optional,
+            *(name.replace(".", ":") for name in objective.heads),
+        ]
 
     @property
     def unit(self) -> str:
@@ -144,7 +159,7 @@ class Stage:
 
     def notes(self) -> list[str]:
         """What a user should know about the training targets."""
-        return []
+        return self.data_notes
 
     def forecast(self, device: torch.device, precision: str, devices: int) -> list[str]:
         """For a dry run: what comes before the first step, and how long it takes."""
@@ -153,6 +168,14 @@ class Stage:
     def targets(self, trainer: Trainer) -> Store:
         """The examples to train on. All ranks call this, and may share out its work."""
         return self.splits.train
+
+    def set_shortlist(self, targets: Store) -> None:
+        """Give the layout the shortlist of these training targets. Of a stream, too few are known."""
+        if self.sets_slots:
+            wanted = self.config.objective.shortlist if not self.splits.streams else False
+            self.network.layout = replace(
+                self.network.layout, shortlist=shortlist_of(self.network, targets, wanted) or ()
+            )
 
     def steps(self, targets: Store, used: int = 0, at: Sequence[Position] = ()) -> Iterator[Sequence[Item]]:
         """The optimiser steps that follow the first `used` items, after which streams stand `at` these positions."""
@@ -172,9 +195,9 @@ class Stage:
     def collator(self, micro_size: int) -> Collator:
         """How its examples are masked and packed."""
         objective, layout = self.config.objective, self.network.layout
-        return Collator(
-            layout, masking_for(objective.name, objective.min_rate), partial(pack_masked, layout), micro_size
-        )
+        masking = masking_for(objective.name, objective.min_rate)
+        masking = partial(with_blanks, masking, objective.blanks) if objective.blanks else masking
+        return Collator(layout, masking, partial(pack_masked, layout), micro_size)
 
     def losses(self, batch: Batch) -> dict[str, Loss]:
         """Every rank must make the same passes with gradients here, and name the same losses."""

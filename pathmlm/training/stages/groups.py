@@ -69,9 +69,9 @@ class GroupCache:
 def roll_out_groups(network: Network, rows: Sequence[Ids], config: OrderConfig) -> Iterator[Groups]:
     """Two searches: the greedy paths, and all their branches."""
     settings, (sources, source_index) = Decoding(steps=config.steps), network.sources(rows)
-    blanks = Parallel(network, settings).likeliest_targets(sources)
-    starts = [Start(index, blanks[index][0]) for index in source_index.tolist()]
-    trace = Engine(network, settings, keeps_hidden=True).search(sources, starts)
+    blanks = (method := Parallel(network, settings)).likeliest_targets(sources)
+    starts = [Start(index, next(iter(blanks[index]))) for index in source_index.tolist()]
+    trace = Engine(network, settings, closes_from=method.closes_from, keeps_hidden=True).search(sources, starts)
     paths = [start.finished[0] for start in trace.beams()]
     seen = [
         torch.stack([getattr(state, name) for state in trace.states[:-1]], dim=1) for name in ("hidden", "priority")
@@ -84,7 +84,7 @@ def roll_out_groups(network: Network, rows: Sequence[Ids], config: OrderConfig) 
         for step, group in enumerate(own)
         for kept in group[1:]
     ]
-    ends = (start.finished[0] for start in Engine(network, settings).search(sources, branches).beams())
+    ends = (start.finished[0] for start in method.engine.search(sources, branches).beams())
     for path, states, kept in zip(paths, hidden, choices, strict=True):
         finished = [[path, *(next(ends) for _ in group[1:])] for group in kept]
         texts = [[end.text(network.layout.codec) for end in group] for group in finished]

@@ -32,7 +32,7 @@ REMEMBERED = 2**20
 
 class OrderStage(Stage):
     loss_names = ("preference_loss", "preference_accuracy", "order_loss", "reward_gain")
-    other_metrics, adds_characters = ("best_reward_gain",), False
+    other_metrics, sets_slots = ("best_reward_gain",), False
 
     def __init__(self, config: TrainConfig) -> None:
         super().__init__(config)

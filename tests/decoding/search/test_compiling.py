@@ -1,5 +1,6 @@
 """A whole-graph capture fails on anything that needs a value on the host, so these also show that no step does."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -8,7 +9,17 @@ import torch
 import pathmlm
 from pathmlm import PathMLM
 from pathmlm.decoding.search import compiling
-from tests.tiny import SOURCES, as_pair_model, as_suffix_model, assert_same_results, with_crf_head, with_order_head
+from pathmlm.model.projection import Shortlist
+from tests.tiny import (
+    SOURCES,
+    as_copying_model,
+    as_pair_model,
+    as_suffix_model,
+    assert_same_results,
+    with_crf_head,
+    with_order_head,
+    with_recurrent_head,
+)
 
 
 @pytest.fixture
@@ -66,6 +77,15 @@ def test_every_setting_compiles(tiny, graphs, architecture, attention, options):
 def test_the_crf_compiles(tiny, graphs):
     network = with_crf_head(as_pair_model(tiny("bert", num_hidden_layers=1)))
     assert_compiles_to_the_same(network, lambda lm: lm.generate(SOURCES[:3], steps=2))
+    assert graphs
+
+
+@pytest.mark.parametrize("head", [lambda network: network, pytest.param(with_recurrent_head, marks=pytest.mark.full)])
+def test_spans_and_the_shortlist_compile(tiny, graphs, head):
+    network = as_copying_model(tiny("bert", num_hidden_layers=1))
+    network.layout = replace(network.layout, shortlist=range(3, 60))
+    network.shortlist = Shortlist(network.layout.shortlist, network.backbone)
+    assert_compiles_to_the_same(head(network), lambda lm: lm.generate(SOURCES[:3], steps=2))
     assert graphs
 
 

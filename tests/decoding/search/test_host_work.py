@@ -22,11 +22,13 @@ from tests.tiny import (
     PREFIX_ARCHITECTURES,
     ROWS,
     SOURCES,
+    as_copying_model,
     as_pair_model,
     as_suffix_model,
     assert_same_results,
     with_crf_head,
     with_order_head,
+    with_recurrent_head,
 )
 
 TEXTS = [row["source"] for row in ROWS[:64]]
@@ -70,6 +72,17 @@ def test_a_crf_adds_no_wait_and_no_work_for_each_row(tiny):
     lm = PathMLM(with_crf_head(as_pair_model(tiny("roberta", num_hidden_layers=2))).optimized())
     few, many = (counts_of(lm.generate, TEXTS[:rows], length=32, steps=2) for rows in (4, 64))
     assert len(few.waits) == len(many.waits) == 1 and many.operations <= 1.5 * few.operations
+
+
+def test_spans_and_the_recurrent_head_add_no_wait_and_no_work_for_each_row(tiny):
+    lm = PathMLM(with_recurrent_head(as_copying_model(tiny("roberta", num_hidden_layers=1))).optimized())
+    few, many = (counts_of(lm.generate, TEXTS[:rows], length=8, steps=2, paths=2) for rows in (4, 64))
+    assert len(few.waits) == len(many.waits) == 1 and many.operations <= 1.5 * few.operations
+    network = with_recurrent_head(as_copying_model(tiny("roberta", num_hidden_layers=1))).to("meta")
+    engine, (sources, _) = Engine(network, Decoding(steps=2)), network.sources(network.layout.sources(SOURCES))
+    with torch.no_grad():
+        states = engine.steps(Planner(network, engine.settings, sources, [Start(0, network.layout.blank(5))]))
+        assert all(state.tokens.is_meta for state in states)
 
 
 def test_infilling_and_gibbs_sampling_wait_once_and_blocks_once_each(tiny):

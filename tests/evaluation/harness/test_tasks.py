@@ -10,11 +10,15 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 import pathmlm
 from pathmlm.decoding.methods.hypothesis import Hypothesis
+from pathmlm.decoding.results import Generation
 from pathmlm.evaluation.harness import tasks
 from pathmlm.evaluation.harness.models import HarnessModel
 from pathmlm.inference import continuations
+from pathmlm.inference.generator import Examples, Generator
+from pathmlm.model.io.folder import load_network, save_network
 from tests.tiny import ROWS, tokenizer_for, write_rows
 from tests.training.runs import Runs
+from tests.training.stages.test_autoregressive import untouched
 
 CHOICES = ["rain", "sun in Rome", "wind", "clouds on Monday"]
 
@@ -92,7 +96,7 @@ def report_of(cli, tmp_path, *command):
 
 def test_ties_do_not_favour_the_first_option(cli, tiny, tmp_path):
     rows = [
-        {"question": f"Oslo {i}", "choices": ["☂", "☀", "☂", "☁"], "answer": "A"} for i in range(120)
+        {"question": f"Oslo {i}", "choices": ["☂", "☀", "☃", "☁"], "answer": "A"} for i in range(120)
     ]  # all unknown
     results = report_of(cli, tmp_path, tiny("bert"), "--input", write_rows(tmp_path / "q.jsonl", rows))["results"]
     assert [results["questions"][f"{m},none"] for m in ("acc", "acc_norm")] == pytest.approx([0.25, 0.25], abs=0.1)
@@ -238,3 +242,48 @@ def test_without_a_training_split_no_question_is_among_its_own_examples(cli, tin
     )
     cli("eval", tiny("bert"), "--tasks", "piqa", "--data_dir", tmp_path, "--shots", 2)
     assert len(asked) == 6 and all(prompt.count(row["goal"]) == 1 for prompt in asked for row in rows)
+
+
+def test_no_prompt_holds_its_own_solved_question(cli, refused, tiny, tmp_path):
+    rows = [{"question": f"q{i % 5}", "choices": ["a", "b"], "answer": "A"} for i in range(6)]
+    file = write_rows(tmp_path / "q.jsonl", rows)
+    samples = report_of(cli, tmp_path, tiny("bert"), "--input", file, "--examples", file, "--shots", 4)["samples"]
+    for sample, row in zip(samples["questions"], rows, strict=True):
+        assert (sample["prompt"].count(row["question"]), sample["prompt"].count("Question")) == (1, 5)
+    assert "5 other questions" in refused("eval", tiny("bert"), "--input", file, "--examples", file, "--shots", 5)
+    examples = Examples([("a", "1"), ("b", "2"), ("c", "3")], 2)
+    assert [examples.before(source) for source in "ac"] == [examples.pairs[1:], examples.pairs[:2]]
+
+
+def test_a_split_without_labels_has_no_accuracy(refused, tmp_path):
+    (tmp_path / "piqa").mkdir()
+    write_rows(tmp_path / "piqa/validation.jsonl", [{"goal": "g", "sol1": "a", "sol2": "b", "label": -1}] * 2)
+    assert "no usable labels" in refused("eval", "./no-model", "--tasks", "piqa", "--data_dir", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        ({}, {"max_tokens": 256, "temperature": None}),
+        ({"max_tokens": 7, "temperature": 0.5}, {"max_tokens": 7, "temperature": 0.5}),
+        ({"max_new_tokens": 9, "num_beams": 3, "do_sample": False}, {"max_tokens": 9, "beams": 3}),
+    ],
+)
+def test_a_tasks_generation_settings_are_followed(tiny, monkeypatch, asked, expected):
+    model, seen = pathmlm.load(tiny("bert", max_position_embeddings=512)).harness(), []
+    monkeypatch.setattr(Generator, "run", lambda self, _: seen.append(self.settings) or [Generation("a", 0, 1, ())])
+    model.generate_until([Instance("generate_until", {}, ("Oslo", asked), 0)])
+    assert {name: getattr(seen[0], name) for name in expected} == expected
+    with pytest.raises(pathmlm.InputError, match="repetition_penalty"):
+        model.generate_until([Instance("generate_until", {}, ("Oslo", {"repetition_penalty": 2}), 0)])
+
+
+def test_a_fine_tuned_causal_baseline_gets_its_separator(cli, tmp_path):
+    network = load_network(untouched(tmp_path, "gpt2"), autoregressive=True)
+    save_network(network, tmp_path / "tuned")
+    write_arc(tmp_path, "test", ["Oslo"], [0])
+    command = tmp_path / "tuned", "--tasks", "arc_easy", "--data_dir", tmp_path
+    (sample,) = report_of(cli, tmp_path, *command)["samples"]["arc_easy"]
+    request = Instance("loglikelihood", {}, ("Question: Oslo\nAnswer:</s>", " rain"), 0)
+    ((own, _),) = HFLM(network.backbone, tokenizer=network.layout.tokenizer).loglikelihood([request])
+    assert sample["filtered_resps"][0][0] == pytest.approx(own, abs=1e-4)

@@ -52,11 +52,14 @@ def test_samples_follow_the_distribution_of_chains(lattice):
 
 def test_the_head_is_told_of_repeats_and_of_pairs_from_the_source():
     candidates, source = torch.tensor([[[5, 6], [6, 9]]]), torch.tensor([[7, 5, 6, -1]])
-    assert _facts(candidates, source)[0, 0].int().tolist() == [[[0, 1, 1], [0, 0, 0]], [[1, 0, 1], [0, 0, 0]]]
+    assert _facts(candidates, candidates[:, :1], candidates[:, 1:], source)[0, 0].int().tolist() == [
+        [[0, 1, 1], [0, 0, 0]],
+        [[1, 0, 1], [0, 0, 0]],
+    ]
 
 
 def test_the_loss_is_that_of_the_gold_chain_whatever_the_padding_and_trains_only_the_head(tiny, monkeypatch):
-    monkeypatch.setattr("pathmlm.model.projection.CANDIDATES", 3)
+    monkeypatch.setattr("pathmlm.Head.candidates", 3)
     network, rng, expected = with_crf_head(as_pair_model(tiny("bert"))), np.random.default_rng(0), 0
     layout, embed = network.layout, network.backbone.get_input_embeddings()
     examples = map(Example, layout.sources(SOURCES[:2]), targets_of(layout, ["rain in oslo today", "sun"]))

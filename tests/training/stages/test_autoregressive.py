@@ -153,7 +153,7 @@ def test_another_masked_model_teaches_what_it_generates_and_ranks_share_the_work
     files = list((runs.folder / "cache").glob("*/*.json"))
     results = pathmlm.load(teacher).generate([row["source"] for row in ROWS[:40]], steps=8, lengths=3, order="spaced")
     expected = targets_of(load_network(str(runs.folder / "student/model")).layout, [result.text for result in results])
-    assert len(files) == 2 and {tuple(own[0]) for f in files for own in json.loads(f.read_text())} == set(expected)
+    assert len(files) == 2 and {tuple(own[0]) for f in files for own in json.loads(f.read_text())[1]} == set(expected)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "t5"])

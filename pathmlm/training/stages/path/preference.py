@@ -16,6 +16,7 @@ from pathmlm.decoding.search.trace import DecodingPath
 from pathmlm.model.heads.base import Loss
 from pathmlm.model.network import Network, without_dropout
 from pathmlm.model.packed.packing import lengths_of, pad
+from pathmlm.model.projection import LabelReader
 from pathmlm.model.runtime.transfer import to_device, upload
 from pathmlm.objectives.losses import preference_loss
 from pathmlm.objectives.masking import unmasked
@@ -52,7 +53,9 @@ class PathPairs:
         untied, total_reward = np.zeros(len(paths) // 2, bool), 0.0
         for index, row in enumerate(self.rows):
             pair, layout = slice(2 * index, 2 * index + 2), policy.layout
-            references = row.references or [layout.codec.decode(row.target, ())]  # plain text has only its own suffix
+            references = row.references or [
+                layout.codec.decode(row.target, row.source * layout.copies)
+            ]  # plain text has only its own suffix
             texts = [layout.codec.decode(path.tokens, row.source * (layout.kind == "pair")) for path in paths[pair]]
             first, second = (reward(text, references, layout.source_text(row.source)) for text in texts)
             untied[index], total_reward = first != second, total_reward + first + second
@@ -104,7 +107,7 @@ def path_likelihood(network: Network, paths: Sequence[DecodingPath], along_path:
     labels, read, device = pad([paths[index].tokens for index in path_index]), pad(reads, bool), network.device
     batch = sources.pack(source_index, lengths_of(inputs), labels.shape[1]).with_targets(torch.from_numpy(pad(inputs)))
     batch = to_device(batch.reading(torch.from_numpy(read), int(read.sum())), device)
-    sums = network(batch, network.projection.label_reader(upload(labels, device))).values["logp"].sum(-1)
+    sums = network(batch, LabelReader(upload(labels, device))).values["logp"].sum(-1)
     counts = upload(np.array([len(path.free) for path in paths], np.float32), device)
     return torch.zeros_like(counts).index_add(0, upload(np.array(path_index), device), sums) / counts
 

@@ -1,15 +1,19 @@
 """The path stage: distillation from a teacher for few decoding steps, and optionally preferences between paths."""
 
+import sqlite3
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import torch
 from lightning import Trainer
 
-from pathmlm.data.cache.store import Store
+from pathmlm.data.cache.store import TEMPORARY, Store
 from pathmlm.data.collate import Batch
+from pathmlm.data.schema.prompts import text_of
 from pathmlm.errors import InputError
+from pathmlm.files import writing
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.model.autoregressive import require_masked
@@ -22,6 +26,7 @@ from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.stages.base import OPTIONAL_HEADS, Stage
 from pathmlm.training.stages.path.distillation import SOURCES_PER_FILE, distil
+from pathmlm.training.stages.path.new_sources import with_new_sources
 from pathmlm.training.stages.path.preference import METRICS, PathPairs
 from pathmlm.training.stages.path.teacher import OtherTeacher, Teacher, teaching_method
 from pathmlm.training.stages.rewards import find_reward
@@ -75,8 +80,28 @@ class PathStage(Stage):
 
     def fit_to_data(self, resumed: bool) -> None:
         super().fit_to_data(resumed)
+        if (count := self.config.path.teacher.new_sources) and self.picks_sources:
+            splits, layout, own = self.splits, self.network.layout, self.source_count
+            unseen = {row.source or "" for row in splits.held_out}
+            unseen |= (
+                {text_of(splits.validation.prompt(one)) for one in splits.validation.sources(None)}
+                if splits.validation
+                else set()
+            )
+            with writing(TEMPORARY, sqlite3.OperationalError):
+                train = with_new_sources(splits.train, layout, count, self.source_limit, unseen)
+            longest = max(len(source) + len(target) for source, target in train.examples())
+            self.splits, self.source_limit = replace(splits, train=train, longest=longest), None
+            self.data_notes = [
+                *self.data_notes,
+                f"Made {len(train) - own} of the {count} new sources that were asked for.",
+            ]
         if self.keeps_reference or not self.config.path.teacher.model:  # it reads the student's tokens
             add_characters(self.reference, self.network.layout.characters)
+            if self.reference.layout.copies != self.network.layout.copies:
+                raise InputError(
+                    "the starting model teaches or is compared with in its own slots. Leave out objective.spans."
+                )
 
     def heads(self, resumed: bool) -> list[str]:
         if not self.config.path.order_head:
@@ -96,10 +121,10 @@ class PathStage(Stage):
 
     def notes(self) -> list[str]:
         if not self.picks_sources:
-            return []
+            return super().notes()
         data, config = self.splits.train, self.config.path.teacher
         taught, found = self.source_count, data.source_count()
-        notes = [f"The teacher's texts for {taught} sources take the place of the data's targets."]
+        notes = [*super().notes(), f"The teacher's texts for {taught} sources take the place of the data's targets."]
         if config.model:
             generator = Generator(Executor(self.teacher), teaching_method(self.teacher, config).settings)
             prompts = map(data.prompt, data.sources(taught))
@@ -132,7 +157,7 @@ class PathStage(Stage):
         if not self.picks_sources:
             return self.splits.train
         teacher = self._teacher_on(trainer.strategy.root_device, trainer.precision)
-        store = distil(teacher, trainer, self.config.path.teacher, self.reward)
+        store = distil(teacher, trainer, replace(self.config.path.teacher, sources=self.source_limit), self.reward)
         store.repeat(self.config.data.targets_per_source)
         return store.finish()
 
