@@ -1,7 +1,7 @@
 """A transformers tokenizer, corrected so that text comes back from its tokens as it was written."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -86,14 +86,6 @@ class TextTokenizer:
             ending = re.split(r"\W", text, maxsplit=1)[0]  # the rest of the word that the token begins
             return self._encode([ending], True, WORD)[0] + self.encode([text[len(ending) :]])[0]
         return self._joined_on(text, self.encode([text])[0])
-
-    def lacking(self, characters: Iterable[str]) -> str:
-        """Those that tokens cannot give back, other than capitals that become small letters. See `characters`."""
-        texts = {one: f"{WORD} {WORD}{spelt(one)}{WORD} {spelt(one)} {WORD}" for one in sorted(characters)}
-        texts |= {one: WORD + spelt(one) + WORD for one in texts if one.isspace()}
-        back = (self.text_after((), ids).strip() for ids in self.encode(list(texts.values())))
-        found = zip(texts.items(), back, strict=True)
-        return "".join(one for (one, text), own in found if own not in (text, text.lower()))
 
     def forms_of(self, characters: str) -> list[str]:
         """The tokens that these characters need."""

@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.tiny import ROOT
 
 
+@pytest.mark.full
 def test_the_tiny_mode_runs_every_part_and_prints_both_tables():
     done = subprocess.run([sys.executable, ROOT / "benchmarks/gpu.py", "--tiny"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

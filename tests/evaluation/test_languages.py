@@ -6,7 +6,7 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from pathmlm import InputError
 from pathmlm.evaluation.harness.questions import task_definition
-from pathmlm.evaluation.metrics import GENERATION_METRICS, generation_metrics, rouge_scores, signatures
+from pathmlm.evaluation.metrics import GENERATION_METRICS, OVERLAP_METRICS, generation_metrics, rouge_scores, signatures
 from pathmlm.evaluation.report import signature_lines
 from pathmlm.training.stages.rewards import REWARDS
 
@@ -31,9 +31,14 @@ def short_answer(text, answer):
 
 @pytest.mark.parametrize(("text", "near", "tokenizer"), TEXTS)
 def test_the_reference_scores_100_and_a_near_miss_less(text, near, tokenizer, caplog):
-    assert generation_metrics([text], [[text]], errors=False) == pytest.approx(dict.fromkeys(GENERATION_METRICS, 100))
-    missed = generation_metrics([near], [[text]], errors=False)
-    assert max(missed.values()) < 100 and min(missed[name] for name in ("bleu", "chrf", "rouge1", "rougeL")) > 0
+    assert generation_metrics([text], [[text]], errors=False) == pytest.approx(
+        dict.fromkeys(GENERATION_METRICS, 100) | {"repeating": 0}
+    )
+    missed = generation_metrics([near], [[text]], errors=False, sources=[text])
+    assert (
+        max(missed[name] for name in OVERLAP_METRICS) < 100
+        and min(missed[name] for name in ("bleu", "chrf", "rouge1", "rougeL")) > 0
+    )
     assert f"|tok:{tokenizer}|" in signatures([[text]])["bleu"]
     for reward in REWARDS.values():
         assert 0 < reward(near, [text]) < reward(text, [text]) == pytest.approx(1)

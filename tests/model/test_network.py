@@ -20,8 +20,8 @@ def examples(layout):
     return sources, targets
 
 
-def everything(logits, cells):
-    return {"logp": logits.log_softmax(-1)[:, ::16]}
+def everything(prediction, cells):
+    return {"logp": prediction.logp[:, ::16]}
 
 
 class Packed:

@@ -79,7 +79,7 @@ class CRFHead(Head):
     def lattice(self, features: Features) -> Lattice:
         """Where a position is not masked, its own token is its only candidate."""
         masked, rank = features.masked[..., None], self.RANK
-        candidates = features.candidates.where(masked, features.tokens[..., None])
+        candidates = features.candidates[..., : self.candidates].where(masked, features.tokens[..., None])
         hidden, (first, last) = unit(features.hidden.detach()), end_tokens(candidates, features.source.ids)
         gate = self.gate(gelu(self.states(torch.cat([hidden[:, :-1], hidden[:, 1:]], dim=-1))))[:, :, None]
         left, right = self.left(unit(features.embed(last[:, :-1]))), self.right(unit(features.embed(first[:, 1:])))
@@ -88,7 +88,8 @@ class CRFHead(Head):
         transitions = scores + (weights * _facts(candidates, last[:, :-1], first[:, 1:], features.source.ids)).sum(-1)
         only_first = (torch.arange(candidates.shape[2], device=candidates.device) == 0).float().log()
         return Lattice(
-            features.candidate_logp.where(masked, only_first), transitions * features.real[:, 1:, None, None]
+            features.candidate_logp[..., : self.candidates].where(masked, only_first),
+            transitions * features.real[:, 1:, None, None],
         )
 
 

@@ -1,7 +1,6 @@
 """A small recurrent head that chooses among each position's candidates, knowing all the slots before it."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +10,21 @@ from pathmlm.model.heads.base import Draw, Features, Head, Loss, Sizes, unit
 from pathmlm.model.heads.spans import NEVER, at_positions, covered, end_tokens, span_ends
 from pathmlm.text.spans import FIRST_SPAN
 
-Pick = Callable[[Tensor, int], Tensor]
-"""Gives an index [rows] from the log-probabilities [rows, candidates] at a position."""
+FACTS = 9
+
+
+class Candidates(NamedTuple):
+    """What does not depend on the choices, at some positions: [rows, positions, candidates, ...] unless said."""
+
+    slots: Tensor
+    logp: Tensor
+    keys: Tensor
+    inputs: Tensor
+    """[rows, positions, head width]: the pass's hidden state, and how many slots remain."""
+    known: Tensor
+    """[rows, positions, target width]: the slots that are chosen by then, or given."""
+    positions: Tensor
+    """[rows, positions]"""
 
 
 class RecurrentHead(Head):
@@ -22,83 +34,101 @@ class RecurrentHead(Head):
     would be said twice. The corrections start at zero. No gradient reaches the masked LM.
     """
 
-    WIDTH, FACTS, FARTHEST = 192, 9, 24
+    WIDTH, FARTHEST = 192, 24
     needs, loss_names, candidates = ("hidden", "source", "candidates"), ("recurrent_loss",), 32
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
         width = self.WIDTH
         self.hidden, self.remaining = nn.Linear(sizes.hidden, width), nn.Embedding(self.FARTHEST + 1, width)
-        self.source = nn.Linear(sizes.hidden, 3 * width)
-        self.first, self.last = nn.Linear(sizes.embedding, width), nn.Linear(sizes.embedding, width)
-        self.cell, self.facts = nn.GRUCell(3 * width, width), nn.Linear(self.FACTS, width)
-        self.query, self.score = (
-            nn.Linear(width, 2 * width + self.FACTS + 1),
-            nn.Linear(width, 1 + self.FACTS, bias=False),
-        )
+        self.source, self.token = nn.Linear(sizes.hidden, 3 * width), nn.Linear(sizes.embedding, width)
+        self.gates = nn.Linear(3 * width, 3 * width)
+        self.recurrence = nn.Parameter(torch.randn(width, 3 * width) / (3 * width) ** 0.5)
+        self.query, self.facts = nn.Linear(2 * width, 2 * width + FACTS + 1), nn.Linear(FACTS, width)
+        self.score = nn.Linear(width, 1 + FACTS, bias=False)
         for weight in (self.remaining.weight, self.score.weight, *self.query.parameters()):
             nn.init.zeros_(weight)
 
     def losses(self, features: Features, objective: Any) -> dict[str, Loss]:
-        logp = self._run(features, lambda logp, _: logp.new_zeros(len(logp), dtype=torch.long))[1]
+        """With the labels as the choices, all positions are scored at once."""
+        candidates, content = self._candidates(features)
+        previous = pad(candidates.keys[:, :-1, 0], (0, 0, 1, 0))
+        logp, _ = self._logp(candidates, content, features.tokens, previous, torch.zeros_like(previous[:, 0]))
         return {"recurrent_loss": Loss(-(logp[..., 0] * features.masked).sum(), per="masks")}
 
     def choose(self, features: Features, draw: Draw | None) -> tuple[Tensor, Tensor]:
-        return self._run(features, draw or (lambda logp, _: logp.argmax(-1)))
-
-    def _run(self, features: Features, pick: Pick) -> tuple[Tensor, Tensor]:
-        """From left to right: the index that is picked at each position, and the candidates' log-probabilities."""
-        masked, real, source = features.masked[..., None], features.real, features.source
-        slots, width = features.candidates.where(masked, features.tokens[..., None]), source.ids.shape[1]
-        only_first = (torch.arange(slots.shape[2], device=slots.device) == 0).float().log()
-        unary = features.candidate_logp.where(masked, only_first).clamp(min=NEVER)
-        is_span, (starts, ends), (first, last) = (
-            slots >= FIRST_SPAN,
-            span_ends(slots, width),
-            end_tokens(slots, source.ids),
-        )
-
-        opening, closing, content = (2 * self.source(unit(source.hidden.detach()))).chunk(3, dim=-1)
-        context = (at_positions(opening, starts) + at_positions(closing, ends)) * is_span[..., None]
-        keys, content = (
-            2 * self.first(unit(features.embed(first))) + context,
-            gelu(content) * (source.ids >= 0)[..., None],
-        )
-        # Unbound once, since the backward pass of each slice would fill a whole tensor.
-        values = (2 * self.last(unit(features.embed(last))) + context).unbind(1)
-        to_go = (real.sum(-1, keepdim=True) - real.cumsum(-1)).clamp(max=self.FARTHEST)
-        inputs = 4 * self.hidden(unit(features.hidden.detach())) + 3 * self.remaining(to_go)
-        # What is given counts as placed from the start.
-        chosen = features.tokens.where(real & ~features.masked, -1)
-        placed, lengths = covered(chosen, width).amax(1), ends - starts + 1
-        rows, positions = (
-            torch.arange(len(slots), device=slots.device),
-            torch.arange(slots.shape[1], device=slots.device),
-        )
-        state, previous = torch.zeros_like(inputs[:, 0]), torch.zeros_like(inputs[:, 0])
-        before, reached, found = torch.full_like(chosen[:, :1], -2), torch.zeros_like(chosen[:, :1]), []
-        for at, (own, key, given) in enumerate(zip(slots.unbind(1), keys.unbind(1), inputs.unbind(1), strict=True)):
-            unsaid = ((1 - placed)[:, None] @ content)[:, 0] / (source.ids >= 0).sum(1, keepdim=True).sqrt()
-            state = self.cell(torch.cat([given, previous, unsaid], dim=-1), state)
-            sums, span, start = pad(placed.cumsum(-1), (1, 0)), is_span[:, at], starts[:, at]
-            share = (sums.gather(1, ends[:, at] + 1) - sums.gather(1, start)) / lengths[:, at].clamp(min=1) * span
-            equal = own[..., None] == chosen[:, None]
-            repeats_pair = (equal[..., 1:] & (chosen[:, :-1] == before)[:, None]).any(-1)
-            known = [share, share > 0, equal.any(-1), own == before, repeats_pair, span, span & (start > reached)]
-            known += [span & (start == reached + 1), lengths[:, at].clamp(min=1).log()]
-            facts = torch.stack([fact.float() for fact in known], dim=-1)
-            mixed, product, weights, gate = self.query(state)[:, None].split(
-                [self.WIDTH, self.WIDTH, self.FACTS, 1], -1
-            )
-            corrections = self.score(gelu(key + mixed + 3 * self.facts(facts)))
-            corrections = corrections[..., 0] + ((corrections[..., 1:] + weights) * facts).sum(-1)
-            logits = unary[:, at] * (gate[..., 0] / 4).clamp(-2, 2).exp() + corrections + (key * product).sum(-1)
-            logp = logits.log_softmax(-1) + unary[:, at].logsumexp(-1, keepdim=True)  # other slots keep their share
-            found.append((index := pick(logp, at), logp))
-
-            before = own[rows, index][:, None]
-            previous = values[at][rows, index]
-            chosen, placed = before.where(positions == at, chosen), placed.maximum(covered(before[:, 0], width))
-            reached = ends[rows, at, index][:, None].where(before >= FIRST_SPAN, reached)
+        (candidates, content), chosen, found = self._candidates(features), features.tokens, []
+        previous = state = torch.zeros_like(candidates.inputs[:, 0])
+        rows = torch.arange(len(chosen), device=chosen.device)
+        for at in range(chosen.shape[1]):
+            own = Candidates(*(part[:, at : at + 1] for part in candidates))
+            logp, state = self._logp(own, content, chosen, previous[:, None], state)
+            index = draw(logp[:, 0], at) if draw else logp[:, 0].argmax(-1)
+            chosen = own.slots[rows, :, index].where(candidates.positions == at, chosen)
+            previous = own.keys[rows, 0, index]
+            found.append((index, logp[:, 0]))
         indices, logps = zip(*found, strict=True)
         return torch.stack(indices, dim=1), torch.stack(logps, dim=1)
+
+    def _candidates(self, features: Features) -> tuple[Candidates, Tensor]:
+        """An unmasked position's only candidate is its own slot. Also gives each source token's content."""
+        masked, real, source = features.masked, features.real, features.source
+        slots = features.candidates.where(masked[..., None], features.tokens[..., None])
+        only_first = (torch.arange(slots.shape[2], device=slots.device) == 0).float().log()
+        logp = features.candidate_logp.where(masked[..., None], only_first).clamp(min=NEVER)
+
+        opening, closing, content = (2 * self.source(unit(source.hidden.detach()))).chunk(3, dim=-1)
+        first, last = span_ends(slots, source.ids.shape[1])
+        keys = (at_positions(opening, first) + at_positions(closing, last)) * (slots >= FIRST_SPAN)[..., None]
+        keys = keys + 2 * self.token(unit(features.embed(end_tokens(slots, source.ids)[0])))
+        in_source = (source.ids >= 0)[..., None]
+        content = gelu(content) * in_source / in_source.sum(1, keepdim=True).sqrt()
+
+        to_go = (real.sum(-1, keepdim=True) - real.cumsum(-1)).clamp(max=self.FARTHEST)
+        inputs = 4 * self.hidden(unit(features.hidden.detach())) + 3 * self.remaining(to_go)
+        positions = torch.arange(real.shape[1], device=real.device)
+        known = real[:, None] & (
+            (positions < positions[:, None]) | (~masked[:, None] & (positions > positions[:, None]))
+        )
+        return Candidates(slots, logp, keys, inputs, known, positions.expand_as(real)), content
+
+    def _logp(
+        self, candidates: Candidates, content: Tensor, chosen: Tensor, previous: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The candidates' log-probabilities, and the GRU's next state. `previous` are the keys of the slots before."""
+        placed = (candidates.known.float() @ covered(chosen, content.shape[1])).clamp(max=1)
+        states = []
+        for gates in self.gates(torch.cat([candidates.inputs, previous, (1 - placed) @ content], dim=-1)).unbind(1):
+            (reset, update, new), own = gates.chunk(3, dim=-1), (state @ self.recurrence).chunk(3, dim=-1)
+            new = (new + (reset + own[0]).sigmoid() * own[2]).tanh()
+            states.append(state := new.lerp(state, (update + own[1]).sigmoid()))
+        query = self.query(torch.cat([torch.stack(states, dim=1), previous], dim=-1))[:, :, None]
+        mixed, product, weights, sharpness = query.split([self.WIDTH, self.WIDTH, FACTS, 1], dim=-1)
+        facts = _facts(candidates, chosen, placed)
+        scores = self.score(gelu(candidates.keys + mixed + 3 * self.facts(facts)))
+        logits = candidates.logp * (sharpness[..., 0] / 4).clamp(-2, 2).exp() + scores[..., 0]
+        logits = logits + ((scores[..., 1:] + weights) * facts).sum(-1) + (candidates.keys @ product.mT)[..., 0]
+        return logits.log_softmax(-1) + candidates.logp.logsumexp(-1, keepdim=True), state  # others keep their share
+
+
+def _facts(candidates: Candidates, chosen: Tensor, placed: Tensor) -> Tensor:
+    """[rows, positions, candidates, facts]: how each would repeat the known slots, and where it is copied from."""
+    slots, at = candidates.slots, candidates.positions
+    is_span, (first, last), sums = (
+        slots >= FIRST_SPAN,
+        span_ends(slots, placed.shape[2]),
+        pad(placed.cumsum(-1), (1, 0)),
+    )
+    length = (last - first + 1).clamp(min=1)
+    share = (sums.gather(2, last + 1) - sums.gather(2, first)) / length * is_span
+
+    shifted, every = pad(chosen[:, :-1], (1, 0), value=-1), torch.arange(chosen.shape[1], device=chosen.device)
+    before = shifted.gather(1, at)[..., None]
+    equal = (slots[..., None] == chosen[:, None, None]) & candidates.known[:, :, None]
+    repeats_pair = (equal & ((shifted[:, None] == before) & (every < at[..., None]))[:, :, None]).any(-1)
+    latest_span = (every * (shifted >= FIRST_SPAN)).cummax(1).values.gather(1, at)
+    reached = span_ends(shifted.gather(1, latest_span), placed.shape[2])[1][..., None]
+
+    facts = [share, share > 0, equal.any(-1), slots == before, repeats_pair, is_span, length.log()]
+    facts += [is_span & (first > reached), is_span & (first == reached + 1)]
+    return torch.stack([fact.float() for fact in facts], dim=-1)

@@ -52,9 +52,9 @@ def resumed_best(folder: RunFolder, settings: Mapping[str, Any]) -> Scores:
         else:
             aside = path.replace(folder.checkpoints / f"earlier-{_path(folder, step).name}")
             log.warning("Validation has changed, so the best checkpoint is chosen anew. An earlier one is %s.", aside)
-    if scores:
-        _name_by_rank(folder, ranked(scores), holder)
-    return scores
+    if kept := ranked(scores)[: settings["checkpoint.keep_best"]]:
+        _name_by_rank(folder, kept, holder)
+    return {step: scores[step] for step in kept}
 
 
 def validates_alike(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:

@@ -17,8 +17,9 @@ from pathmlm.training.stages.splits import Corpora
 SAMPLE_ROWS = 1000
 LEAST_SAVING = 0.1
 """Spans are used where they make the targets shorter by this share."""
-MOST_UNSEEN = 0.2
-"""A shortlist is used where a new target is expected to hold at most so many tokens that it lacks."""
+MOST_UNSEEN, FEWEST_SOURCES = 0.2, 200
+"""A shortlist is used where a new target is expected to hold at most so many tokens that it lacks, and so many
+sources show that."""
 
 
 def choose_codec(network: Network, corpora: Corpora, wanted: bool | None, is_settled: bool) -> list[str]:
@@ -56,7 +57,7 @@ def shortlist_of(network: Network, targets: Store, wanted: bool | None) -> list[
             if first_source.setdefault(token, source) != source:
                 first_source[token] = None
     unseen = sum(source is not None for source in first_source.values()) / sources
-    pays = unseen <= MOST_UNSEEN and len(first_source) <= len(layout.ordinary_ids) // 4
+    pays = sources >= FEWEST_SOURCES and unseen <= MOST_UNSEEN and len(first_source) <= len(layout.ordinary_ids) // 4
     return sorted({*first_source, *layout.shortlist}) if wanted or pays else []
 
 

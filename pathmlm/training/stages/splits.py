@@ -52,14 +52,11 @@ class Corpora:
     def hold_questions(self) -> bool:
         return isinstance(self.train[0], QuestionCorpus)
 
-    def characters(self, layout: Layout) -> set[str]:
-        """Those of the training texts, as `Layout.lacking` takes them. Of a stream, only the first rows count."""
-        found: set[str] = set()
+    def texts(self, layout: Layout) -> Iterator[str]:
+        """The training texts, as the model is given them. Of a stream, only the first rows."""
         for corpus in self.train:
             for row in islice(corpus.rows(), STREAM_ROWS if self.streamed else None):
-                for text in (prompt_for(layout, row.asked).text if row.source else "", *row.targets):
-                    found.update(text.replace(" ", ""), " " * ("  " in text))
-        return found - {CONTROL}
+                yield from (prompt_for(layout, row.asked).text.replace(CONTROL, "") if row.source else "", *row.targets)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pathmlm.model.heads.base import ExampleLengths
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
 from pathmlm.model.network import Network
-from pathmlm.model.vocabulary import add_characters
+from pathmlm.model.vocabulary import add_characters, lacking_characters
 from pathmlm.text.layout import Attention
 from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
 from pathmlm.training.config.train import ModelConfig, TrainConfig
@@ -58,7 +58,7 @@ def set_up_network(
 
 def _add_lacking(network: Network, corpora: Corpora) -> None:
     layout = network.layout
-    if not layout.holds_any_character and (lacking := layout.lacking(corpora.characters(layout))):
+    if not layout.holds_any_character and (lacking := lacking_characters(layout, corpora.texts(layout))):
         log.info("Adding %d characters that the data needs and the tokenizer lacks: %r", len(lacking), lacking[:60])
         add_characters(network, lacking)
 

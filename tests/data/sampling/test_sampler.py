@@ -14,7 +14,7 @@ from pathmlm.data.sampling import shuffling as order
 from pathmlm.data.sampling.sampler import Position, Streaming, from_store
 from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.roles import Row
-from pathmlm.data.schema.rows import Corpus
+from pathmlm.data.schema.rows import Corpus, Holdout
 from tests.tiny import ROWS, targets_of, write_rows
 
 
@@ -33,7 +33,7 @@ def test_a_corpus_is_tokenised_once_and_again_when_anything_changes(tmp_path, ho
 
     def load(how=how, holdout=2):
         corpus = corpus_of(file)
-        return cached([corpus], fingerprint_of(corpus.shards), how, holdout, tmp_path / "cache")
+        return cached([corpus], fingerprint_of(corpus.shards), how, Holdout(holdout), tmp_path / "cache")
 
     (first, held), (again, held_again) = load(), load()
     assert (len(calls), len(first), len(held), held_again) == (1, 28, 2, held)
@@ -94,7 +94,7 @@ def test_python_memory_does_not_grow_with_the_corpus(tmp_path, how, monkeypatch,
         if streaming:
             items = Streaming(corpus, how, 256, 0).items(2, Position())
         else:
-            store, _ = cached([corpus], str(count), how, 5, tmp_path)
+            store, _ = cached([corpus], str(count), how, Holdout(5), tmp_path)
             items = from_store(store, [1], 0, 2, 0)
         assert sum(1 for _ in islice(items, count)) == count
         most = tracemalloc.get_traced_memory()[1]

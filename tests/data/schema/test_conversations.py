@@ -12,7 +12,7 @@ from pathmlm.data.cache.cached import cached
 from pathmlm.data.cache.tokenizing import Tokenizing
 from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.prompts import prompt_for, source_from, text_of
-from pathmlm.data.schema.rows import Corpus, as_json_lines
+from pathmlm.data.schema.rows import Corpus, Holdout, as_json_lines
 from tests.families import layout_of
 from tests.tiny import text_in, write_rows
 
@@ -139,8 +139,10 @@ def test_whole_examples_give_way_to_the_input(kind):
 
 def test_training_cuts_a_conversation_as_generating_does_and_holds_it_out_as_one(tmp_path):
     layout = layout_of("byte-level", conversational=True)
-    corpus = corpus_of(tmp_path, *({"messages": chat("rain " * 40, "b", question, "d")} for question in "xyz"))
-    store, held = cached([corpus], "", Tokenizing(layout, 30, truncate=True, pack=True), 2, tmp_path / "cache")
+    corpus = corpus_of(
+        tmp_path, *({"messages": chat(question + " rain" * 40, "b", question, "d")} for question in "xyz")
+    )
+    store, held = cached([corpus], "", Tokenizing(layout, 30, truncate=True, pack=True), Holdout(2), tmp_path / "cache")
     assert "Dropping their oldest turns first" in store.facts["notes"][0]
     kept = [row for row in corpus.rows() if row not in held and row.targets == ("d",)]
     sources = [source for source, target in store.examples() if text_in(layout, target) == "d"]

@@ -18,7 +18,7 @@ from pathmlm.data.cache.tokenizing import Tokenizing
 from pathmlm.data.readers.shards import reads, refuse_as_output
 from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.prompts import text_of
-from pathmlm.data.schema.rows import Corpus, as_json_lines, read_examples, read_references
+from pathmlm.data.schema.rows import Corpus, Holdout, as_json_lines, read_examples, read_references
 from pathmlm.data.schema.stdin import piped_inputs
 from tests.families import layout_of
 from tests.tiny import text_in, write_rows
@@ -46,7 +46,7 @@ def piped(monkeypatch):
 def test_the_target_is_trained_on_and_the_references_judge(tmp_path):
     rows = [{"source": source, "target": "taught", "references": ["gold", "silver"]} for source in "ab"]
     file, layout = write_rows(tmp_path / "a.jsonl", rows), layout_of("byte-level")
-    store, held = cached([corpus_of(file)], "", Tokenizing(layout, 64, False, True), 1, tmp_path / "cache")
+    store, held = cached([corpus_of(file)], "", Tokenizing(layout, 64, False, True), Holdout(1), tmp_path / "cache")
     ((source, target),) = store.examples()
     assert (text_in(layout, target), store.references(source)) == ("taught", ["gold", "silver"])
     (tmp_path / "held.jsonl").write_text(as_json_lines(held))

@@ -124,7 +124,7 @@ def test_references_of_one_source_are_gathered(tmp_path):
 
 
 def test_held_out_sources_are_the_same_whatever_the_file_order():
-    rows = [Row(i, f"source {i % 20}", (str(i),)) for i in range(60)]
+    rows = [f"source {i % 20}" for i in range(60)]
     assert len(held_out_keys(rows, 5)) == 5
     assert held_out_keys(rows[::-1], 5) == held_out_keys(rows, 5) < held_out_keys(rows, 6)
     with pytest.raises(InputError, match="only 20 different"):

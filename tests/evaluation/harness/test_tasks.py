@@ -142,9 +142,9 @@ def test_a_file_of_choices_takes_texts_letters_or_numbers_and_examples(cli, refu
         assert found == lm.score("Question: Oslo 0\nAnswer:", options)
     assert scores("--input", file("q.jsonl", [2], "story"))[0] == lm.score("Oslo 0", options)
     found, _ = scores(
-        "--input", file("q.jsonl", [2], "story"), "--examples", file("e.jsonl", [0], "story"), "--shots", 1
+        "--input", file("q.jsonl", [2], "story"), "--examples", file("e.jsonl", [1, 0], "story"), "--shots", 1
     )
-    assert found == lm.score("Oslo 0 rain\n\nOslo 0", options)
+    assert found == lm.score("Oslo 1 rain\n\nOslo 0", options)
     assert "row 2: the answer '4'" in refused("eval", tiny("bert"), "--input", file("q.jsonl", [1, 4]))
     assert "could be" in refused("eval", tiny("bert"), "--input", file("q.jsonl", [1], choices=["1", "2"]))
 

@@ -114,7 +114,7 @@ def test_plain_text_trains_with_full_attention_and_no_length_head(runs, tmp_path
         tmp_path / "text.jsonl", [{"text": text} for text in ROWS[0]["references"]]
     )
     manifest = json.loads((runs.train("run") / "pathmlm.json").read_text())
-    assert manifest == {"format_version": 2, "layout": "text", "attention": "full", "heads": []}
+    assert manifest == {"format_version": 3, "layout": "text", "attention": "full", "heads": []}
 
 
 def test_epochs_and_held_out_sources(runs):

@@ -7,6 +7,7 @@ import pathmlm
 from pathmlm.data.schema.prompts import prompt_for
 from pathmlm.decoding.methods.autoregressive import Autoregressive
 from pathmlm.model.io.folder import load_network
+from pathmlm.model.vocabulary import lacking_characters
 from pathmlm.training.stages.base import Stage
 from tests.families import layout_of
 from tests.tiny import ROWS, write_rows
@@ -40,7 +41,7 @@ def test_lacking_characters_are_added_and_stored(runs, row):
 def test_questions_and_sentencepiece_get_them_too(runs):
     layout = prepared_layout(runs, [{"question": "北京", "choices": ["上", "海"], "answer": "A"}])
     assert set("北京上海") <= set(layout.characters)
-    assert layout_of("sentencepiece").lacking("añ\n") == "\nñ"
+    assert lacking_characters(layout_of("sentencepiece"), ["añ\nb"]) == "\nñ"
 
 
 def test_a_chat_template_is_used_and_a_users_special_tokens_stay_text(runs, tiny, tmp_path):

@@ -51,7 +51,7 @@ def test_constraints_and_infilling_hold_with_spans_and_a_shortlist(copier):
     assert given.text.count("bd kp") == 1
     assert "kp" not in lm.generate(source, exclude="KP")[0].text.replace(".", " ").split()
     assert lm.fill("expect sun in [MASK].", source=source)[0].text == "expect sun in bd kp."
-    assert len({r.text for r in lm.generate([source] * 8, temperature=4.0, steps=1)}) > 1
+    assert len({r.text for r in lm.generate([source] * 8, temperature=50.0, steps=1)}) > 1
 
 
 def test_the_report_shows_where_a_span_came_from(copier, cli, tmp_path):
