@@ -10,13 +10,14 @@ import socket
 import time
 from contextlib import chdir
 from dataclasses import dataclass
+from datetime import timedelta
 from multiprocessing import forkserver
 
 import torch
 from lightning import Callback
 
 from pathmlm.cli import main
-from pathmlm.training.distributed import watchdog
+from pathmlm.training.distributed import timeouts, watchdog
 from pathmlm.training.module import StageModule
 from pathmlm.training.stages.path import distillation
 from tests.tiny import ROOT
@@ -65,13 +66,13 @@ class Fault:
 
 
 class SlowTeacher:
-    """A fault of rank 1."""
+    """Rank 1 decodes for longer than the ranks may take to connect."""
 
-    ranks = (1,)
+    ranks = (0, 1)
 
     def arrange(self):
-        decode = distillation._decode
-        distillation._decode = lambda *given: time.sleep(9) or decode(*given)
+        decode, timeouts.CONNECTING = distillation._decode, timedelta(seconds=7)
+        distillation._decode = lambda *given: time.sleep(9 * int(os.environ["RANK"])) or decode(*given)
 
 
 class ReducedNumbers(Callback):

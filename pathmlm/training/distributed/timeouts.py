@@ -28,7 +28,7 @@ def host_group() -> ProcessGroup:
 
 
 def patient_group() -> ProcessGroup:
-    """A `host_group` that never times out, once it has connected."""
+    """A `host_group` whose collectives never time out. A `recv` still would, unless it waits with `PATIENT`."""
     _patient.append(host_group())
     _patient[-1].set_timeout(PATIENT)
     return _patient[-1]

@@ -18,7 +18,7 @@ from lightning import Trainer
 from torch.distributed import ProcessGroup
 
 from pathmlm.errors import InputError
-from pathmlm.training.distributed.timeouts import is_timeout, patient_group
+from pathmlm.training.distributed.timeouts import PATIENT, is_timeout, patient_group
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +64,10 @@ class Watchdog:
             ) from error
 
     def _watch(self) -> None:
+        assert self.ring is not None
         message, before = torch.zeros(1), (self.rank - 1) % self.size
         try:
-            torch.distributed.recv(message, before, self.ring)
+            self.ring.recv([message], before, 0).wait(PATIENT)
         except RuntimeError:
             # At a timeout, NCCL aborts the ranks that wait, and not the one that they wait for.
             waited = "ended after a wait of trainer.timeout_minutes, so another rank may be the one that hangs"
