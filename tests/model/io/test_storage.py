@@ -114,3 +114,9 @@ def test_a_failed_write_names_the_file_and_leaves_nothing(network, tmp_path, wri
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_with_code_of_its_own_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
+    with pytest.raises(pathmlm.InputError, match="needs code of its own"):
+        load_network(str(tmp_path))

@@ -55,11 +55,22 @@ def learnt_by_heart(runs, architecture):
 def test_an_output_layer_that_only_the_config_ties_stays_apart(runs):
     runs.model = untouched(runs.folder, "t5")
     start = AutoModelForSeq2SeqLM.from_pretrained(runs.model)
+    start.config.scale_decoder_outputs = False
     start.lm_head.weight = torch.nn.Parameter(torch.randn_like(start.shared.weight))  # as in Flan-T5
     start.save_pretrained(runs.model)
     model = Path(runs.train("run", *STAGE, "--trainer.max_steps", 2, "--optimizer.learning_rate", 1e-6))
     for stored in (model, model.parent / "checkpoints/step-00000002.ckpt"):
         torch.testing.assert_close(load_any(str(stored)).backbone.state_dict(), start.state_dict(), atol=1e-4, rtol=0)
+    assert json.loads((model / "config.json").read_text())["tie_word_embeddings"] is False
+
+
+def test_no_layer_is_dropped_since_ranks_would_drop_different_ones(runs):
+    runs.model = untouched(runs.folder, "bart")
+    flags = *STAGE, "--trainer.max_steps", 1
+    runs.train("all", *flags)
+    AutoConfig.from_pretrained(runs.model, encoder_layerdrop=1.0, decoder_layerdrop=1.0).save_pretrained(runs.model)
+    runs.train("dropping", *flags)
+    torch.testing.assert_close(runs.weights("dropping"), runs.weights("all"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("architecture", SHAPES)

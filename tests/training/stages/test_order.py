@@ -61,6 +61,12 @@ def test_two_ranks_equal_one_process(runs, stage, strategy):
     runs.assert_close("two", "one")
 
 
+def test_a_rollout_that_cannot_be_written_is_named(runs, stage, refused, monkeypatch):
+    save = groups.save_file
+    monkeypatch.setattr(groups, "save_file", lambda arrays, _, facts: save(arrays, runs.folder / "no/file", facts))
+    assert str(runs.folder / "groups") in refused(*runs.command("run", *stage))
+
+
 def test_mistakes_and_the_dry_run(runs, stage, refused, tiny, cli):
     assert "22 passes each" in cli(*runs.command("run", *stage, "--dry_run"))
     assert "only with `stage: order`" in refused(*runs.command("run", "--order.steps", 3))
