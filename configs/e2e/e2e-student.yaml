@@ -1,5 +1,5 @@
 # pathmlm train --config e2e-student --data.train DATA/e2e_nlg/train.jsonl.gz
-# An untouched distilroberta-base learns the texts of runs/e2e-t5, for few steps. Sized for two CPU cores.
+# An untouched distilroberta-base learns the texts of runs/e2e-t5, for few steps. Sized for one CPU core.
 stage: path
 run_dir: runs/e2e-student
 model:
@@ -7,18 +7,15 @@ model:
 data:
   holdout: 300
   global_batch_size: 16
-  targets_per_source: 2
 path:
   teacher:
     model: runs/e2e-t5/model
 optimizer:
   final_ratio: 0.0
-checkpoint:
-  every_steps: 100
 evaluation:
-  sources: 32
+  sources: 100
 trainer:
   precision: auto
   max_steps: 600
-  val_check_interval: 300
+  val_check_interval: 150
   limit_val_batches: 1

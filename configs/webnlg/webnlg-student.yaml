@@ -1,5 +1,5 @@
 # pathmlm train --config webnlg-student --data.train DATA/webnlg/train.jsonl.gz
-# An untouched distilroberta-base learns the texts of runs/webnlg-t5, for few steps. Sized for two CPU cores.
+# An untouched distilroberta-base learns the texts of runs/webnlg-t5, for few steps. Sized for one CPU core.
 stage: path
 run_dir: runs/webnlg-student
 model:
@@ -7,21 +7,17 @@ model:
 data:
   holdout: 200
   global_batch_size: 16
-  targets_per_source: 2
-objective:
-  min_rate: 0.1
+  micro_batch_size: 8  # short and long examples apart, for less padding
 path:
   teacher:
     model: runs/webnlg-t5/model
-    sources: 3840
+    new_sources: 1500
 optimizer:
   final_ratio: 0.0
-checkpoint:
-  every_steps: 100
 evaluation:
-  sources: 32
+  sources: 100
 trainer:
   precision: auto
-  max_steps: 480
-  val_check_interval: 240
+  max_steps: 1200
+  val_check_interval: 300
   limit_val_batches: 1

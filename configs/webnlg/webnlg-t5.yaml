@@ -17,6 +17,6 @@ checkpoint:
   every_steps: 200
 trainer:
   precision: auto
-  max_steps: 400
-  val_check_interval: 200
+  max_steps: 1200
+  val_check_interval: 300
   limit_val_batches: 20

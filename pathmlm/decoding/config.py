@@ -16,7 +16,7 @@ CHOICE_NAMES = ("stored", "consensus")
 SEARCH = ("steps", "paths", "order", "proposals", "choice", "samples")
 CONSTRAINTS = ("starts_with", "ends_with", "include", "exclude")
 USED_BY = {
-    "parallel": (*SEARCH, "length", "lengths", "crf", "shortlist", "judge", "n_best", *CONSTRAINTS),
+    "parallel": (*SEARCH, "length", "lengths", "crf", "shortlist", "blank_penalty", "judge", "n_best", *CONSTRAINTS),
     "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
     "left_to_right": ("beams", "max_tokens", "stop", "skip_blank", "trailing_masks"),
     "gibbs": ("length", "sites", "iterations"),
@@ -97,6 +97,8 @@ class Decoding:
     """Let the model's CRF or recurrent head, if it has one, choose among each position's likeliest slots."""
     shortlist: bool = True
     """Write only the tokens of the training targets, if the model has such a list. Given phrases need not be on it."""
+    blank_penalty: float = 1.5
+    """Taken from a blank slot's logit, where the model has those. More gives longer texts."""
     judge: str | PathLike[str] | LoadedModel | None = None
     """A model of `stage: autoregressive`, by name or loaded, which picks the final text in one pass of each."""
     n_best: int = 1
@@ -150,6 +152,8 @@ class Decoding:
             yield f"paths × lengths × samples can be at most {MAX_CANDIDATES}. Lower one of them."
         if self.top_p is not None and not 0 < self.top_p <= 1:
             yield f"top_p must lie above 0 and at most at 1, not {self.top_p}."
+        if not 0 <= self.blank_penalty <= 10:
+            yield f"blank_penalty must lie between 0 and 10, not {self.blank_penalty}."
         yield from plugins.problems("order", self.order, ORDER_NAMES)
         yield from plugins.problems("choice", self.choice, CHOICE_NAMES)
         tables: dict[str, Collection[str]] = {"proposals": PROPOSAL_NAMES, "method": USED_BY, "sites": SITES}

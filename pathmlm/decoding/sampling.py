@@ -1,5 +1,6 @@
 """Choosing a token from its distribution."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,9 +27,15 @@ class AllowedTokens:
         spans = [slot for slot in excluded if slot >= FIRST_SPAN]
         self.spans = upload(np.array(spans), network.device) if spans else None
 
-    def logp(self, prediction: Prediction, may_close: Tensor | bool) -> Tensor:
-        """Log-probabilities [n, columns], and −∞ for what is not allowed. `may_close` is one flag, or n."""
+    def logp(self, prediction: Prediction, may_close: Tensor | bool, penalty: float = 0.0) -> Tensor:
+        """Log-probabilities [n, columns], and −∞ for what is not allowed. `may_close` is one flag, or n.
+
+        `penalty` is taken from the closing token's logit.
+        """
         logp = prediction.logp
+        if penalty:
+            logp = logp - (logp[:, self.closing, None].exp() * math.expm1(-penalty)).log1p()
+            logp[:, self.closing] -= penalty
         if isinstance(may_close, Tensor):
             logp[:, self.closing].masked_fill_(~may_close, -torch.inf)
         elif not may_close:

@@ -24,6 +24,8 @@ class MaskedTensors(NamedTuple):
     """The true tokens, in the same columns."""
     real: Tensor
     """[targets, width]: false for the targets' padding."""
+    lengths: Tensor
+    """[targets]: their lengths without blanks."""
     sources_alone: PackedBatch | None
     """For the length under full attention, where the sources in `inputs` can see how long the target is."""
 
@@ -45,12 +47,14 @@ def pack_masked(layout: Layout, rows: Sequence[MaskedExample]) -> MaskedTensors:
         inputs = inputs._replace(places=torch.hstack([source_places, inputs.places]))
     inputs = inputs.reading(torch.from_numpy(chosen), int(chosen.sum()))
     alone = sources.pack_alone(index) if layout.kind == "pair" and not prefix else None
-    return MaskedTensors(inputs, torch.from_numpy(labels), torch.from_numpy(first(lengths, width)), alone)
+    blanks = np.array([max(0, row.target.count(layout.sep_id) - 1) if layout.blanks else 0 for row in rows])
+    real = torch.from_numpy(first(lengths, width))
+    return MaskedTensors(inputs, torch.from_numpy(labels), real, torch.from_numpy(lengths - blanks), alone)
 
 
 def masked_lm_losses(network: Network, tensors: MaskedTensors, objective: Any) -> dict[str, Loss]:
     """Run the pass. `objective` holds the run's `objective.*` settings."""
-    inputs, labels, real, alone = tensors
+    inputs, labels, real, lengths, alone = tensors
     assert inputs.read is not None
     smoothing, predicts_length = objective.label_smoothing, bool(network.heads_with("length_logits"))
     reader = LabelReader(labels, smoothing > 0, network.candidates)
@@ -75,8 +79,8 @@ def masked_lm_losses(network: Network, tensors: MaskedTensors, objective: Any) -
         )
     if network.heads_with("losses"):
         del values["top"]
-        lengths = (network(alone, predict_length=True) if alone and predicts_length else output).length_logits
-        features = Features(labels, chosen, real, hidden=output.hidden, source=output.source, length_logits=lengths)
-        for own in network.run_heads("losses", features._replace(**values), objective):
+        logits = (network(alone, predict_length=True) if alone and predicts_length else output).length_logits
+        features = Features(labels, chosen, real, hidden=output.hidden, source=output.source, length_logits=logits)
+        for own in network.run_heads("losses", features._replace(lengths=lengths, **values), objective):
             losses |= own
     return losses

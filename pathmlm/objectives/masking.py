@@ -1,6 +1,5 @@
 """Which positions of an example are hidden and predicted."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 
@@ -9,7 +8,7 @@ import numpy as np
 from pathmlm import plugins
 from pathmlm.data.cache.store import Example
 from pathmlm.data.collate import MaskedExample, Masking
-from pathmlm.text.layout import Layout
+from pathmlm.text.layout import Layout, usual_blanks
 
 SPANS = np.array([1, 2, 3])
 
@@ -52,16 +51,11 @@ def unmasked(example: Example, layout: Layout, rng: np.random.Generator) -> Mask
 MASKINGS: dict[str, Callable[..., MaskedExample]] = {"uniform": uniform, "bert": bert, "prefix_suffix": prefix_suffix}
 
 
-def with_blanks(
-    masking: Masking, share: float, example: Example, layout: Layout, rng: np.random.Generator
-) -> MaskedExample:
-    """Pad a target with up to `share` as many closing tokens again, and two, before it is masked."""
+def with_blanks(masking: Masking, example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
+    """Pad a target with a random number of blanks, which are further closing tokens, before it is masked."""
     source, target = example
     room = (layout.max_length - len(source) - len(target)) * (target[-1] == layout.sep_id)
-    count = min(room, int(rng.integers(int(share * len(target)) + 3)))
-    if os.environ.get("ANYWHERE"):
-        padded = np.insert(target, rng.integers(1, len(target), size=count), layout.sep_id)
-        return masking(Example(source, tuple(padded.tolist())), layout, rng)
+    count = min(room, int(rng.integers(2 * usual_blanks(len(target)) + 1)))
     return masking(Example(source, target + (layout.sep_id,) * count), layout, rng)
 
 

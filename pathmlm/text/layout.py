@@ -119,6 +119,9 @@ class Layout(TextTokenizer):
         """The target that generation starts from: `length` masks."""
         return (self.mask_id,) * length + ((self.sep_id,) if self.kind == "text" else ())
 
+    def without_blanks(self, slots: Ids) -> Ids:
+        return (*(slot for slot in slots if slot != self.sep_id), self.sep_id) if self.blanks else slots
+
     def continuation(self, context: str, text: str, trailing_masks: int) -> Continuation:
         """`text` after `context`, ready to be scored."""
         if self.kind == "pair":
@@ -156,3 +159,8 @@ class Layout(TextTokenizer):
     @property
     def _source_end(self) -> Ids:
         return (self.sep_id,) if self.kind == "pair" else ()
+
+
+def usual_blanks(length: int) -> int:
+    """How many blank slots follow a target of this length: always in decoding, and on average in training."""
+    return round(length / 5) + 1

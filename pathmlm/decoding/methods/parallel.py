@@ -26,7 +26,7 @@ from pathmlm.model.runtime.transfer import download, upload
 from pathmlm.plugins import Candidate
 from pathmlm.randomness import seed_at
 from pathmlm.sequences import batched_within
-from pathmlm.text.layout import Layout
+from pathmlm.text.layout import Layout, usual_blanks
 from pathmlm.text.tokenizer import Ids
 from pathmlm.views.frames import PathFrames
 
@@ -70,11 +70,12 @@ class Parallel(DecodingMethod):
     closes_from: int | None = None
     """As for `Engine`."""
     leaves_blanks = True
-    """Whether slots may stay blank, where the model has learnt that and the length is not given."""
+    """Whether slots may stay blank, where the model has learnt that and neither the length nor the end is given."""
 
     def __init__(self, network: Network, settings: Decoding) -> None:
         self.given, self.excluded = GivenTokens(network.layout, settings), ExcludedWords(network.layout, settings)
-        if network.layout.blanks and self.leaves_blanks and not settings.length:
+        self.pads = network.layout.blanks and self.leaves_blanks and not (settings.length or settings.ends_with)
+        if self.pads:
             self.closes_from = 1
         self.engine = Engine(network, settings, closes_from=self.closes_from, excluded=self.excluded.tokens)
         self.reranker = reranker_for(network, settings)
@@ -150,8 +151,12 @@ class Parallel(DecodingMethod):
         ranked = logits.masked_fill(~upload(fits, logits.device), -torch.inf).sort(descending=True, stable=True)
         found, blank = download(*(part[:, : self.settings.lengths] for part in ranked)), cache(self.layout.blank)
         return [
-            {blank(length): logit for logit, length in zip(own, lengths, strict=True) if logit != -math.inf}
-            for own, lengths in zip(found[0].tolist(), found[1].tolist(), strict=True)
+            {
+                blank(min(limit, length + usual_blanks(length) * self.pads)): logit
+                for logit, length in zip(own, lengths, strict=True)
+                if logit != -math.inf
+            }
+            for own, lengths, limit in zip(found[0].tolist(), found[1].tolist(), longest.tolist(), strict=False)
         ]
 
     def _given(self, sources: Sources) -> list[GivenTokens]:

@@ -61,6 +61,7 @@ class Engine:
         self.network, self.settings = network, replace(settings, order=name)
         self.order, self.learned = order or order_named(name), name == "learned"
         self.closes_from, self.keeps_hidden = closes_from, keeps_hidden
+        self.blank_penalty = settings.blank_penalty if network.layout.blanks and closes_from else 0.0
         self.projection = (settings.shortlist and network.shortlist) or network.projection
         self.allowed, self.mask_id = AllowedTokens(network, excluded, self.projection), network.layout.mask_id
         self.prefix = network.layout.attention == "prefix"
@@ -118,7 +119,7 @@ class Engine:
         may_close = counts == counts[:, -1:] if self.closes_from is None else counts > self.closes_from
 
         def reader(prediction: Prediction, cells: Tensor) -> dict[str, Tensor]:
-            logp = self.allowed.logp(prediction, may_close.flatten()[cells])
+            logp = self.allowed.logp(prediction, may_close.flatten()[cells], self.blank_penalty)
             if self.head_chooses:
                 best, columns = logp.topk(min(self.candidates, logp.shape[1]))
                 return {"candidates": prediction.slots(columns), "candidate_logp": best}

@@ -66,6 +66,8 @@ class Features(NamedTuple):
     candidate_logp: Tensor = ABSENT
     length_logits: Tensor = ABSENT
     """[rows, max_length + 1], in training."""
+    lengths: Tensor = ABSENT
+    """[rows]: in training, the targets' lengths without blanks."""
     embed: Callable[[Tensor], Tensor] = ABSENT
     """Gives the masked LM's embeddings of token ids, without a gradient. A span gets the mask's."""
 
@@ -144,4 +146,4 @@ class Head(nn.Module):
 
 def unit(vectors: Tensor) -> Tensor:
     """Scale vectors to a fixed length before a linear layer, so that their many dimensions do not drown a few facts."""
-    return 3 * nn.functional.normalize(vectors.float(), dim=-1)
+    return vectors.float() * (3 / vectors.float().norm(dim=-1, keepdim=True).clamp(min=1e-12))

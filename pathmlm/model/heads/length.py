@@ -25,7 +25,7 @@ class LengthHead(Head):
         self.bias.data.copy_((shares + 1e-8).log())
 
     def losses(self, features: Features, objective: Any) -> dict[str, Loss]:
-        losses = length_loss(features.length_logits, features.real.sum(-1), objective.length_smoothing)
+        losses = length_loss(features.length_logits, features.lengths, objective.length_smoothing)
         return {"length_loss": Loss(losses.sum(), weight=objective.length_weight)}
 
     def length_logits(self, source: SourceStates) -> Tensor:

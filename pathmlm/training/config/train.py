@@ -133,22 +133,25 @@ class ObjectiveConfig:
     """Also predict the length by regression on the source's, which takes far fewer examples. Default: true in a new
     run of the path stage on pairs."""
     crf: bool | None = None
-    """Train a CRF head, with which decoding chooses neighbouring tokens together. Default: the same."""
+    """Train a CRF head, with which decoding chooses neighbouring slots together. Default: true in a new run of the
+    path stage on pairs without spans."""
     recurrent: bool | None = None
-    """Train a small recurrent head, which chooses each slot knowing those before it. Default: the same."""
+    """In its place, train a small recurrent head, which chooses each slot knowing those before it. Default: true in a
+    new run of the path stage with spans."""
     spans: bool | None = None
     """Let a slot hold a whole span of the source. Default: true in a new run on pairs whose targets copy enough."""
-    blanks: float = 0.0
-    """Pad targets with up to this share of blank slots, so that a predicted length need only be long enough."""
+    blanks: bool | None = None
+    """Pad targets with blank slots, so that a predicted length need only be long enough. Default: true in a new run
+    with a recurrent head."""
     shortlist: bool | None = None
     """Let decoding choose among the training targets' tokens alone. Default: true where new targets need few others."""
     heads: list[str] = field(default_factory=list)
     """Your own heads to train, each as module.Class."""
 
     def problems(self) -> Iterator[str]:
-        yield from at_least(
-            0, self, "planner_weight", "length_weight", "length_smoothing", "blanks", prefix="objective."
-        )
+        yield from at_least(0, self, "planner_weight", "length_weight", "length_smoothing", prefix="objective.")
+        if self.crf and self.recurrent:
+            yield "decoding uses only one of objective.crf and objective.recurrent. Leave out the other."
         yield from plugins.problems("objective.name", self.name, MASKING_NAMES)
         yield from (problem for name in self.heads for problem in plugins.problems("objective.heads", name, ()))
         if not 0 <= self.label_smoothing < 1:

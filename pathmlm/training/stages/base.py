@@ -42,8 +42,6 @@ class Stage:
     """What its validation reports beside the heads' losses. The first decides the best checkpoint by default."""
     other_metrics: tuple[str, ...] = ("prefix_loss", "smoothing_loss")
     """What some of its runs log."""
-    usual_heads: tuple[str, ...] = ()
-    """Those of `OPTIONAL_HEADS` that a new run on pairs gets, unless the settings say."""
     default_sources = 0
     """How many validation sources are decoded, unless evaluation.sources says."""
     sets_slots = True
@@ -115,19 +113,25 @@ class Stage:
         was_on_pairs = self.network.layout.kind == "pair"
         set_up_network(self.network, self.config.model, self.kind, self.corpora, resumed, self.sets_slots)
         if self.sets_slots:
-            objective = self.config.objective
-            self.data_notes = choose_codec(self.network, self.corpora, objective.spans, resumed or was_on_pairs)
-            self.network.layout = replace(self.network.layout, blanks=objective.blanks > 0)
+            spans = self.config.objective.spans
+            self.data_notes = choose_codec(self.network, self.corpora, spans, resumed or was_on_pairs)
         self.splits = tokenize(self.corpora, self.config, self.network.layout, self.source_limit, self.needs_references)
         self.fit_to_data(resumed)
 
     def fit_to_data(self, resumed: bool) -> None:
         """Complete the network, once the training examples are known."""
         set_heads(self.network, self.heads(resumed), self.splits.train, self.config)
+        if self.sets_slots and not resumed:
+            wanted, usual = self.config.objective.blanks, "recurrent" in self.network.heads and not self.keeps_reference
+            self.network.layout = replace(self.network.layout, blanks=usual if wanted is None else wanted)
+
+    def usual_heads(self) -> Sequence[str]:
+        """Those of `OPTIONAL_HEADS` that a new run on pairs gets, unless the settings say."""
+        return ()
 
     def heads(self, resumed: bool) -> list[str]:
         """The names of the network's heads. A resumed run keeps the optional ones that it began with."""
-        objective, usual = self.config.objective, list(self.network.heads) if resumed else self.usual_heads
+        objective, usual = self.config.objective, list(self.network.heads) if resumed else self.usual_heads()
         if self.kind != "pair":
             asked = [name for name in (*OPTIONAL_HEADS, "heads", "blanks", "shortlist") if getattr(objective, name)]
             refuse(f"objective.{name} needs rows with a source. Leave it out." for name in asked)
@@ -196,7 +200,7 @@ class Stage:
         """How its examples are masked and packed."""
         objective, layout = self.config.objective, self.network.layout
         masking = masking_for(objective.name, objective.min_rate)
-        masking = partial(with_blanks, masking, objective.blanks) if objective.blanks else masking
+        masking = partial(with_blanks, masking) if layout.blanks else masking
         return Collator(layout, masking, partial(pack_masked, layout), micro_size)
 
     def losses(self, batch: Batch) -> dict[str, Loss]:

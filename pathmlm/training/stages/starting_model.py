@@ -89,6 +89,4 @@ def set_heads(network: Network, wanted: list[str], examples: Store, config: Trai
     for name in [name for name in wanted if name not in network.heads]:
         log.info("Adding a new %s head.", name)
         lengths = ExampleLengths(torch.tensor(examples.facts["target"]), torch.tensor(examples.some_lengths()))
-        for own in (lengths.target_counts[:, 0], lengths.sample[:, 1]) if config.objective.blanks else ():
-            own += (own * config.objective.blanks / 2 + 1).long()  # the mean number of blanks
         network.add_head(name).start(lengths, config.objective)

@@ -5,10 +5,15 @@ import random
 from contextlib import chdir
 
 import pytest
+import torch
 
 import pathmlm
 from pathmlm.data.cache.tokenizing import Tokenizing
 from pathmlm.data.schema.roles import Row
+from pathmlm.decoding.config import Decoding
+from pathmlm.decoding.methods.base import Job
+from pathmlm.decoding.methods.parallel import Parallel
+from pathmlm.decoding.sampling import AllowedTokens
 from pathmlm.training.stages.path.new_sources import with_new_sources
 from tests.tiny import as_copying_model, write_rows
 
@@ -28,7 +33,7 @@ def copier(tiny, tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("copier"), tiny("bert", spread=0.05, num_hidden_layers=1)
     config = {"run_dir": "run", "model": {"name": model}, "objective": {"recurrent": True, "min_rate": 0.5}}
     config |= {"optimizer": {"learning_rate": 5e-3}, "data": {"global_batch_size": 8}}
-    config["trainer"] = {"max_steps": 100, "accelerator": "cpu", "logger": False, "log_every_n_steps": 100}
+    config["trainer"] = {"max_steps": 180, "accelerator": "cpu", "logger": False, "log_every_n_steps": 100}
     with chdir(folder):
         pathmlm.train(config, train=copying_rows(300))
     return folder / "run/model"
@@ -38,10 +43,32 @@ def test_a_new_run_copies_names_that_it_never_saw_in_characters_that_it_cannot_r
     manifest, lm = json.loads((copier / "pathmlm.json").read_text()), pathmlm.load(copier)
     assert manifest["codec_name"] == "spans" and len(manifest["shortlist"]) == 4  # expect, in, a full stop, the end
     rows = [*copying_rows(8, seed=1), {"source": "Kqv Žb , sun", "target": "expect sun in Kqv Žb."}]
-    for settings in ({"steps": 1}, {"steps": 3, "paths": 2, "lengths": 3}, {"shortlist": False, "crf": False}):
+    for settings in ({"steps": 1}, {"steps": 3, "paths": 2, "lengths": 3}, {"shortlist": False}):
         assert [r.text for r in lm.generate([row["source"] for row in rows], **settings)] == [r["target"] for r in rows]
     right, wrong = lm.score("bd kp , sun", [" expect sun in bd kp.", " expect sun in bd."])
     assert right > wrong + 2
+
+
+def test_blanks_fill_what_a_text_leaves_of_its_slots_unless_the_length_is_given(copier):
+    network, source = pathmlm.load(copier)._network, "bd kp , sun"
+    layout = network.layout
+    job = Job(layout.sources([source])[0], None)
+    (target,) = layout.codec.encode(["expect sun in bd kp."], [job.source])
+
+    def slots(**settings):
+        return Parallel(network, Decoding(steps=2, **settings)).search([job])[0].best.tokens
+
+    assert slots() == target + (layout.sep_id,) * 2 and layout.without_blanks(slots()) == target
+    assert slots(ends_with=".") == target
+    job = job._replace(target=layout.blank(9))
+    assert layout.sep_id not in slots(length=9)[:-1]
+
+
+def test_the_blank_penalty_is_taken_from_the_logit(network):
+    logits, closing = torch.randn(3, network.backbone.config.vocab_size), network.layout.sep_id
+    lowered = logits - 1.5 * (torch.arange(logits.shape[1]) == closing)
+    allowed, prediction = AllowedTokens(network), network.projection.prediction
+    torch.testing.assert_close(allowed.logp(prediction(logits), True, 1.5), allowed.logp(prediction(lowered), True))
 
 
 def test_constraints_and_infilling_hold_with_spans_and_a_shortlist(copier):

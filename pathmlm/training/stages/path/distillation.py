@@ -76,10 +76,6 @@ def distil(teacher: Teacher, trainer: Trainer, config: TeacherConfig, reward: Re
             raise InputError(f"{file.path} is missing. Set path.teacher.cache_dir to a folder that all ranks see.")
         for source, found in zip(file.sources, written, strict=True):
             room = layout.max_length - len(source)
-            found = [
-                [*(slot for slot in target if slot != layout.sep_id), layout.sep_id] if layout.blanks else target
-                for target in found
-            ]
             candidates = [tuple(target) for target in found if 1 < len(target) <= room and unknown not in target]
             if config.choice == "reward" and len(candidates) > 1:
                 references, asked = data.references(source), layout.source_text(source)

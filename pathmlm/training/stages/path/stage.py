@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -24,7 +24,7 @@ from pathmlm.model.network import Network
 from pathmlm.model.vocabulary import add_characters
 from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.distributed.strategies import autocast
-from pathmlm.training.stages.base import OPTIONAL_HEADS, Stage
+from pathmlm.training.stages.base import Stage
 from pathmlm.training.stages.path.distillation import SOURCES_PER_FILE, distil
 from pathmlm.training.stages.path.new_sources import with_new_sources
 from pathmlm.training.stages.path.preference import METRICS, PathPairs
@@ -34,7 +34,7 @@ from pathmlm.training.stages.splits import Corpora
 
 
 class PathStage(Stage):
-    default_sources, usual_heads = 64, OPTIONAL_HEADS
+    default_sources = 64
     other_metrics = (*Stage.other_metrics, *METRICS)
 
     def __init__(self, config: TrainConfig) -> None:
@@ -47,6 +47,8 @@ class PathStage(Stage):
         yield from (*super().problems(), *self.config.path.problems())
         if self.config.model.from_scratch is not None:
             yield "`stage: path` starts from trained weights. Leave out model.from_scratch."
+        if self.config.objective.blanks and self.keeps_reference:
+            yield "path.pairs compares paths of a target's exact length. Leave out objective.blanks."
 
     @cached_property
     def reference(self) -> Network:
@@ -102,6 +104,12 @@ class PathStage(Stage):
                 raise InputError(
                     "the starting model teaches or is compared with in its own slots. Leave out objective.spans."
                 )
+
+    def usual_heads(self) -> Sequence[str]:
+        """One head chooses among the candidates: the recurrent one for slots that copy, and else the CRF."""
+        objective = self.config.objective
+        is_recurrent = self.network.layout.copies if objective.recurrent is None else objective.recurrent
+        return "length_regression", "recurrent" if is_recurrent and not objective.crf else "crf"
 
     def heads(self, resumed: bool) -> list[str]:
         if not self.config.path.order_head:

@@ -52,7 +52,8 @@ class Teacher:
 
     def candidates(self, sources: Sequence[Ids]) -> Iterator[list[Ids]]:
         """Each source's candidate targets, with the teacher's choice first."""
-        return ([path.tokens for path in own] for own in self._search([Job(source, None) for source in sources]))
+        found, layout = self._search([Job(source, None) for source in sources]), self.method.layout
+        return ([layout.without_blanks(path.tokens) for path in own] for own in found)
 
     def _search(self, jobs: list[Job]) -> Iterator[list[DecodingPath]]:
         assert isinstance(self.method, Parallel)
