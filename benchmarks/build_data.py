@@ -1,6 +1,6 @@
 """Builds the benchmarks' DATA folder from the public sources. Each set stays under its makers' terms.
 
-python benchmarks/build_data.py DATA [--only e2e_nlg,webnlg,multi30k,squad,wikitext2,tasks,questions]
+python benchmarks/build_data.py DATA [--only e2e_nlg,webnlg,disfl_qa,multi30k,squad,wikitext2,tasks,questions]
 
 A file that exists is left as it is.
 """
@@ -58,6 +58,16 @@ def webnlg() -> Files:
     yield "webnlg/train.jsonl.gz", chain.from_iterable(entries("train"))
     yield "webnlg/validation.jsonl", chain.from_iterable(map(grouped, entries("dev")))
     yield "webnlg/test_sources.jsonl", [{"source": pairs[0]["source"]} for pairs in entries("test")]
+
+
+def disfl_qa() -> Files:
+    train, dev, test = (
+        conversions.disfl(github("google-research-datasets/Disfl-QA", "1f0c161", f"{split}.json"))
+        for split in ("train", "dev", "test")
+    )
+    yield "disfl_qa/train.jsonl", train
+    yield "disfl_qa/validation.jsonl", [{"source": row["source"], "references": [row["target"]]} for row in dev]
+    yield "disfl_qa/test_sources.jsonl", [{"source": row["source"]} for row in test]
 
 
 def multi30k() -> Files:
@@ -140,7 +150,7 @@ def build(files: Files, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (e2e_nlg, webnlg, multi30k, squad, wikitext2, tasks, questions)}
+    parts = {part.__name__: part for part in (e2e_nlg, webnlg, disfl_qa, multi30k, squad, wikitext2, tasks, questions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", type=lambda names: names.split(","), default=list(parts))

@@ -19,6 +19,12 @@ def grouped(pairs: Iterable[Row]) -> list[Row]:
     return [{"source": source, "references": own} for source, own in references.items()]
 
 
+def disfl(file: str) -> list[Row]:
+    return [
+        {"source": row["disfluent"].strip(), "target": row["original"].strip()} for row in json.loads(file).values()
+    ]
+
+
 def e2e(table: str) -> list[Row]:
     return [{"source": row["mr"], "target": row["ref"]} for row in csv.DictReader(io.StringIO(table, newline=""))]
 

@@ -1,5 +1,5 @@
 # pathmlm train --config e2e-t5 --data.train DATA/e2e_nlg/train.jsonl.gz
-# t5-small on the rows of e2e.yaml: the baseline, and the teacher of e2e-student.yaml. Sized for two CPU cores.
+# t5-small on the rows of e2e.yaml: the baseline, and the teacher of e2e-student.yaml. Sized for one CPU core.
 stage: autoregressive
 run_dir: runs/e2e-t5
 model:

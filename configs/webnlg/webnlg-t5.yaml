@@ -1,6 +1,6 @@
 # pathmlm train --config webnlg-t5 --data.train DATA/webnlg/train.jsonl.gz
 # Texts from RDF triples (WebNLG; Gardent et al. 2017). t5-small is the baseline, and the teacher of
-# webnlg-student.yaml. Sized for two CPU cores.
+# webnlg-student.yaml. Sized for one CPU core.
 stage: autoregressive
 run_dir: runs/webnlg-t5
 model:

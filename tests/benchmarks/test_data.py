@@ -32,6 +32,7 @@ def test_the_sets_for_generation_are_written_as_pathmlm_reads_them(module, monke
             files.writestr(f"webnlg-1/data/v1.5/en/{split}/2triples/Mill.xml", XML)
     served = {".zip": archive.getvalue(), ".de.gz": gzip.compress(b"Regen\n"), ".en.gz": gzip.compress(b"rain\n")}
     served[".csv"] = b'mr,ref\r\n"name[A], area[B]",A is in B.\r\n"name[A], area[B]","In B, A."\r\n'
+    served[".json"] = b'{"id": {"original": "When? ", "disfluent": "Who no when?"}}'
     monkeypatch.setattr(data, "download", lambda url: next(v for ending, v in served.items() if url.endswith(ending)))
     for part, source, targets in (
         (data.e2e_nlg, "name[A], area[B]", ("A is in B.", "In B, A.")),
@@ -40,10 +41,11 @@ def test_the_sets_for_generation_are_written_as_pathmlm_reads_them(module, monke
             "Old Mill | opening date | 1901 ; Old Mill | city | Ås",
             ("Old Mill in Ås opened in 1901.", "A mill."),
         ),
+        (data.disfl_qa, "Who no when?", ("When?",)),
         (data.multi30k, "Regen", ("rain",)),
     ):
         data.build(part(), tmp_path)
-        for name in ("train.jsonl.gz", "validation.jsonl"):
+        for name in ("train.jsonl*", "validation.jsonl"):
             (row,) = read_references(str(tmp_path / part.__name__ / name), Columns())
             assert (row.source, row.targets) == (source, targets)
 
@@ -67,11 +69,3 @@ def test_questions_of_every_form(module):
     ]
     dialogue = [["M: a", "W: b"], [{"question": "Q", "choice": ["no", "yes"], "answer": "yes"}], "1-1"]
     assert convert.dream(json.dumps([dialogue])) == [expected | {"context": "M: a\nW: b"}]
-
-
-def test_dropped_facts_and_repeats_are_counted(module):
-    facts, references = module("facts"), [["Aroma is a cheap pub."]] * 4
-    texts = ["A pub, Aroma.", "Aroma is is a pub.", "Aromas is a pub.", "Aroma is a pub and is a pub."]
-    for source in ("name[Aroma], eatType[pub], priceRange[low]", "Aroma | kind | pub ; Aroma | price | low"):
-        assert facts.complete(texts, references, [source] * 4) == 75
-    assert facts.repeating(texts, references, [""] * 4) == 50

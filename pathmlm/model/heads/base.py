@@ -108,6 +108,9 @@ class Head(nn.Module):
     def start(self, lengths: ExampleLengths, objective: Any) -> None:
         """Set a new head's weights from the training data. `objective` holds the run's `objective.*` settings."""
 
+    def prepare(self, embeddings: Tensor) -> None:
+        """Precompute what speeds up inference, once the weights are final. `embeddings` are the masked LM's."""
+
     def losses(self, features: Features, objective: Any) -> dict[str, Loss]:
         """Its losses on a training batch, each under the name that it is logged by."""
         return {}

@@ -48,6 +48,12 @@ class RecurrentHead(Head):
         self.score = nn.Linear(width, 1 + FACTS, bias=False)
         for weight in (self.remaining.weight, self.score.weight, *self.query.parameters()):
             nn.init.zeros_(weight)
+        self.token_keys: Tensor | None
+        self.register_buffer("token_keys", None, persistent=False)
+
+    @torch.no_grad()
+    def prepare(self, embeddings: Tensor) -> None:
+        self.token_keys = torch.cat([self.token(unit(part)) for part in embeddings.split(4096)])
 
     def losses(self, features: Features, objective: Any) -> dict[str, Loss]:
         """With the labels as the choices, all positions are scored at once."""
@@ -80,7 +86,10 @@ class RecurrentHead(Head):
         opening, closing, content = (2 * self.source(unit(source.hidden.detach()))).chunk(3, dim=-1)
         first, last = span_ends(slots, source.ids.shape[1])
         keys = (at_positions(opening, first) + at_positions(closing, last)) * (slots >= FIRST_SPAN)[..., None]
-        keys = keys + 2 * self.token(unit(features.embed(end_tokens(slots, source.ids)[0])))
+        tokens = end_tokens(slots, source.ids)[0]
+        keys = keys + 2 * (
+            self.token(unit(features.embed(tokens))) if self.token_keys is None else self.token_keys[tokens]
+        )
         in_source = (source.ids >= 0)[..., None]
         content = gelu(content) * in_source / in_source.sum(1, keepdim=True).sqrt()
 

@@ -39,7 +39,7 @@ def choose_codec(network: Network, corpora: Corpora, wanted: bool | None, is_set
     tokens, slots = _mean_lengths(replace(layout, codec_name="spans"), corpora)
     copies = slots <= (1 - LEAST_SAVING) * tokens if wanted is None else wanted
     network.layout = replace(layout, codec_name="spans" if copies else "tokens")
-    found = f"By copying spans of its source, a target of {tokens:.1f} tokens takes {slots:.1f} slots on average"
+    found = f"In the first rows, a target of {tokens:.1f} tokens takes {slots:.1f} slots on average by copying spans"
     return [f"{found}: {1 - slots / max(1, tokens):.0%} fewer. objective.spans is {'on' if copies else 'off'}."]
 
 
