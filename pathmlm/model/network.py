@@ -99,7 +99,7 @@ class Network(nn.Module):
         if self.layout.shortlist and self.shortlist is None:
             self.shortlist = Shortlist(self.layout.shortlist, self.backbone).to(self.device)
         for head in self.heads_with("prepare"):
-            head.prepare(self.backbone.get_input_embeddings().weight.detach())
+            head.prepare(cast(nn.Embedding, self.backbone.get_input_embeddings()).weight.detach())
         optimize(self.backbone, int8, self.compiles)
         return self
 

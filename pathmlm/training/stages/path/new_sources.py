@@ -25,7 +25,8 @@ def with_new_sources(data: Store, layout: Layout, count: int, limit: int | None,
     A copied span is swapped, wherever the source and its reference have it, for one that stands after the same word
     and punctuation in another source. So a name takes the place of a name. No `held_out` source is made.
     """
-    store, rows = Store.create(), []
+    store = Store.create()
+    rows: list[tuple[str, str, dict[str, str]]] = []
     fillers: dict[str, list[str]] = defaultdict(list)
     codec = SpanCodec(replace(layout, codec_name="spans"))
     for source in data.sources(limit):
