@@ -47,9 +47,9 @@ def pack_masked(layout: Layout, rows: Sequence[MaskedExample]) -> MaskedTensors:
         inputs = inputs._replace(places=torch.hstack([source_places, inputs.places]))
     inputs = inputs.reading(torch.from_numpy(chosen), int(chosen.sum()))
     alone = sources.pack_alone(index) if layout.kind == "pair" and not prefix else None
-    blanks = np.array([max(0, row.target.count(layout.sep_id) - 1) if layout.blanks else 0 for row in rows])
+    unpadded = lengths_of([layout.without_blanks(row.target) for row in rows]).clip(max=lengths)  # a cut one has no end
     real = torch.from_numpy(first(lengths, width))
-    return MaskedTensors(inputs, torch.from_numpy(labels), real, torch.from_numpy(lengths - blanks), alone)
+    return MaskedTensors(inputs, torch.from_numpy(labels), real, torch.from_numpy(unpadded), alone)
 
 
 def masked_lm_losses(network: Network, tensors: MaskedTensors, objective: Any) -> dict[str, Loss]:

@@ -156,7 +156,7 @@ class Parallel(DecodingMethod):
                 for logit, length in zip(own, lengths, strict=True)
                 if logit != -math.inf
             }
-            for own, lengths, limit in zip(found[0].tolist(), found[1].tolist(), longest.tolist(), strict=False)
+            for own, lengths, limit in zip(found[0].tolist(), found[1].tolist(), longest.tolist(), strict=True)
         ]
 
     def _given(self, sources: Sources) -> list[GivenTokens]:

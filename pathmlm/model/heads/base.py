@@ -149,4 +149,5 @@ class Head(nn.Module):
 
 def unit(vectors: Tensor) -> Tensor:
     """Scale vectors to a fixed length before a linear layer, so that their many dimensions do not drown a few facts."""
-    return vectors.float() * (3 / vectors.float().norm(dim=-1, keepdim=True).clamp(min=1e-12))
+    vectors = vectors.float()
+    return vectors * (3 / vectors.norm(dim=-1, keepdim=True).clamp(min=1e-12))
