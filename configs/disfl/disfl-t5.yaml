@@ -5,12 +5,14 @@ run_dir: runs/disfl-t5
 model:
   name: google-t5/t5-small
   freeze_embeddings: true
+  dropout: 0.1
 data:
   holdout: 300
-  global_batch_size: 16
+  global_batch_size: 64
 optimizer:
   final_ratio: 0.0
+evaluation:
+  sources: 300
 trainer:
-  precision: auto
-  max_epochs: 2
-  val_check_interval: 0.5
+  max_steps: 600
+  val_check_interval: 150

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import regex
 
@@ -17,6 +17,7 @@ MOST_ROWS = 50_000
 """How many of the training sources they are made from."""
 ATTEMPTS = 5
 """For each new source. One that exists already is made again."""
+BEFORE_FIELD, AFTER_FIELD = regex.compile(r"(?r)(^|\w+\s*[^\w\s]+)\s*"), regex.compile(r"\s*($|[^\w\s])")
 
 
 def with_new_sources(data: Store, layout: Layout, count: int, limit: int | None, held_out: Collection[str]) -> Store:
@@ -40,10 +41,11 @@ def with_new_sources(data: Store, layout: Layout, count: int, limit: int | None,
             for span, context in values.items():
                 fillers[context].append(span)
     seen, wanted = {prompt for prompt, _, _ in rows}.union(held_out), len(store) + count
+    pattern_of = cache(whole_words)
     for attempt in range(ATTEMPTS * count * bool(rows)):
         (prompt, reference, values), rng = rows[attempt % len(rows)], rng_at("new source", attempt)
         swaps = {span: fillers[context][rng.integers(len(fillers[context]))] for span, context in values.items()}
-        pattern = whole_words(sorted(swaps, key=len, reverse=True), 0)
+        pattern = pattern_of(tuple(sorted(swaps, key=len, reverse=True)), 0)
         prompt, reference = (pattern.sub(partial(_swapped, swaps), text) for text in (prompt, reference))
         (source,) = layout.sources([prompt])
         (target,) = layout.codec.encode([reference], [source])
@@ -58,8 +60,11 @@ def with_new_sources(data: Store, layout: Layout, count: int, limit: int | None,
 
 def _context(source: str, span: str) -> str | None:
     """The word and punctuation before a span that is a whole field of the source, as in `name[` or `country |`."""
-    found = regex.search(rf"(^|\w+\s*[^\w\s]+)\s*{regex.escape(span)}\s*($|[^\w\s])", source)
-    return found and found[1]
+    at = -1
+    while (at := source.find(span, at + 1)) >= 0:
+        if AFTER_FIELD.match(source, at + len(span)) and (found := BEFORE_FIELD.match(source, 0, at)):
+            return found[1]
+    return None
 
 
 def _swapped(swaps: dict[str, str], found: regex.Match) -> str:
