@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 import torch
 
 from pathmlm.data.readers.in_memory import Rows
-from pathmlm.data.schema.prompts import Messages, source_from, sources_from, text_of
+from pathmlm.data.schema.prompts import Messages, source_from, text_of
 from pathmlm.data.schema.questions import question_prompt
-from pathmlm.decoding.config import NOT_FOR_FILLING, Decoding
+from pathmlm.decoding.config import CONSTRAINTS, LISTS, NOT_FOR_FILLING, Decoding
 from pathmlm.decoding.results import Generation
 from pathmlm.errors import InputError
 from pathmlm.inference import choosing, generator, infilling
@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Features", "Generation", "Head", "Loss", "PathMLM", "Ranking", "Sizes", "SourceStates", "load", "train"]
 
-Inputs = str | Messages | Iterable[str | Messages]
+Input = str | Messages | Mapping[str, object]
+Inputs = Input | Iterable[Input]
 Fields = ParamSpec("Fields")
 Method = TypeVar("Method", bound=Callable[..., object])
 
@@ -75,9 +76,11 @@ class PathMLM:
         """One text per source.
 
         Args:
-            sources: One or several, each a string or a list of messages with `role` and `content`.
+            sources: One or several, each a string, a list of messages with `role` and `content`, or a dict of columns.
         """
-        return generator.generate(self._network, sources, settings_from(Decoding, settings))
+        by_row = _by_row(settings)
+        shared = {name: value for name, value in settings.items() if name not in by_row}
+        return generator.generate(self._network, sources, settings_from(Decoding, shared), by_row)
 
     @_shows(Decoding, without=NOT_FOR_FILLING)
     def fill(self, texts: str | Iterable[str], *, source: Inputs = "", **settings: object) -> list[Generation]:
@@ -87,8 +90,8 @@ class PathMLM:
             texts: A mask token stands for one token, and `<mask>{1,5}` for one to five, whichever scores best.
             source: What the texts follow: one for all, or one for each.
         """
-        decoding = settings_from(Decoding, settings)
-        return list(infilling.fill(Executor(self._network), _texts(texts), sources_from(source), decoding))
+        decoding, sources = settings_from(Decoding, settings), generator.sources_of(self._network, source)
+        return list(infilling.fill(Executor(self._network), _texts(texts), sources, decoding))
 
     @_shows(Scoring)
     def score(self, context: str | Messages, continuations: str | Iterable[str], **settings: object) -> list[float]:
@@ -159,6 +162,16 @@ def train(
 
     model, device = train_in_python(config, train, validation, callbacks)
     return load(model, device=device)
+
+
+def _by_row(settings: Mapping[str, Any]) -> dict[str, list[object]]:
+    """The constraints that have a value for each source: a list of starts or ends, or a list of lists of phrases."""
+    listed = {name: value for name in CONSTRAINTS if isinstance(value := settings.get(name), list | tuple)}
+    return {
+        name: [tuple(_texts(one)) if name in LISTS else one for one in values]
+        for name, values in listed.items()
+        if name not in LISTS or any(isinstance(one, list | tuple) for one in values)
+    }
 
 
 def _texts(texts: str | Iterable[str]) -> list[str]:

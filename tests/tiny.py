@@ -160,3 +160,11 @@ def with_recurrent_head(network):
     for weight in network.add_head("recurrent").parameters():
         weight.data.normal_(0, 0.05)
     return network
+
+
+def with_value_head(network):
+    """A random value head that matters."""
+    torch.manual_seed(0)
+    for weight in network.add_head("value").parameters():
+        weight.data.normal_(0, 0.05)
+    return network

@@ -65,15 +65,21 @@ def _run(parsed: Namespace) -> None:
     from pathmlm.evaluation.comparison.report import comparison_page, formatted
     from pathmlm.evaluation.comparison.scores import compare
     from pathmlm.evaluation.metrics import bleu_tokenizer, own_metrics
+    from pathmlm.inference.inputs import columns_for
 
     path, page = output_paths(
         parsed, list(FORMATS), [system for system, *_ in map(_split, parsed.systems) if is_file_of_texts(system)]
     )
-    rows = read_references(parsed.input, settings_of(Columns, parsed.columns))[: parsed.limit]
+    columns = settings_of(Columns, parsed.columns)
+    for model in (name for name, *_ in map(_split, parsed.systems) if Path(name).is_dir()):
+        columns = columns_for(model, parsed.input, columns)
+    rows = read_references(parsed.input, columns)[: parsed.limit]
     own = own_metrics(parsed.metric, "--metric")
     outputs: list[Outputs] = []
     bleu_tokenizer([row.targets for row in rows], parsed.bleu_tokenizer)
-    for system in [_system(system, parsed, rows) for system in parsed.systems]:  # all are checked before any decodes
+    for system in [
+        _system(system, parsed, rows, columns) for system in parsed.systems
+    ]:  # all are checked before any decodes
         outputs += [system] if isinstance(system, Outputs) else system.outputs(path and journal_of(path))
     comparison = compare(outputs, rows, parsed.bleu_tokenizer, parsed.lowercase, own)
     comparison |= {"input": parsed.input, "versions": versions()}
@@ -90,7 +96,7 @@ def _split(system: str) -> list[str]:
     return [system] if Path(system).exists() else re.split(r",\s*(?=\w+=)", system)
 
 
-def _system(system: str, parsed: Namespace, rows: Sequence["Row"]) -> "Outputs | ModelSystem":
+def _system(system: str, parsed: Namespace, rows: Sequence["Row"], columns: Columns) -> "Outputs | ModelSystem":
     from pathmlm.evaluation.comparison.outputs import TABLES, ModelSystem, is_file_of_texts, read_outputs
 
     (model, *settings), parser = _split(system), Parser(prog=system)
@@ -105,7 +111,7 @@ def _system(system: str, parsed: Namespace, rows: Sequence["Row"]) -> "Outputs |
     try:
         own = parser.parse([{"compile=true": "--compile"}.get(setting, f"--{setting}") for setting in settings])
         if is_file:
-            return read_outputs(own.name, Path(model), rows, parsed.input, settings_of(Columns, parsed.columns))
+            return read_outputs(own.name, Path(model), rows, parsed.input, columns)
         placement, steps = placement_of(own), re.findall(r"\d+", parsed.steps)
         return ModelSystem(own.name, model, placement, settings_of(Decoding, own), list(map(int, steps)), rows)
     except InputError as error:

@@ -57,7 +57,7 @@ def _run(parsed: Namespace, given: set[str], scoring: Scoring, decoding: Decodin
     from pathmlm.evaluation.harness.baselines import baseline_kind
     from pathmlm.evaluation.metrics import own_metrics
     from pathmlm.evaluation.systems import Evaluator, Report
-    from pathmlm.inference.inputs import few_shot_examples
+    from pathmlm.inference.inputs import columns_for, few_shot_examples
 
     (output, page), columns = output_paths(parsed, [".json"]), settings_of(Columns, parsed.columns)
     checkpoints = curves.checkpoints_of(Path(parsed.model)) if parsed.checkpoints else {}
@@ -68,8 +68,9 @@ def _run(parsed: Namespace, given: set[str], scoring: Scoring, decoding: Decodin
         if tasks:
             report = evaluator.on_tasks(model, tasks, parsed.limit)
         else:
-            own, rows = own_metrics(parsed.metric, "--metric"), read_references(parsed.input, columns)[: parsed.limit]
-            examples = few_shot_examples(parsed.examples, parsed.shots, columns)
+            rows = read_references(parsed.input, columns_for(model, parsed.input, columns))[: parsed.limit]
+            own = own_metrics(parsed.metric, "--metric")
+            examples = few_shot_examples(model, parsed.examples, parsed.shots, columns)
             report = evaluator.against_references(model, rows, examples, parsed.bleu_tokenizer, own)
         report["pathmlm"] |= {name: parsed[name] for name in ("input", "examples", "shots", "data_dir")}
         return report

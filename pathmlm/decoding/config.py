@@ -1,7 +1,7 @@
 """The settings of generating. The field docstrings are the help text, and importing this loads no torch."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,11 +10,13 @@ from pathmlm.errors import at_least, refuse, unknown
 
 DEFAULT_STEPS = 8
 ORDER_NAMES = ("confidence", "margin", "entropy", "left_to_right", "random", "spaced", "learned")
-PROPOSAL_NAMES = ("swap", "windows")
+PROPOSAL_NAMES = ("forks", "swap", "windows")
 CHOICE_NAMES = ("stored", "consensus")
 
 SEARCH = ("steps", "paths", "order", "proposals", "choice", "samples")
 CONSTRAINTS = ("starts_with", "ends_with", "include", "exclude")
+RowConstraints = Mapping[str, Any]
+"""One input's own values of some `CONSTRAINTS`."""
 USED_BY = {
     "parallel": (*SEARCH, "length", "lengths", "crf", "shortlist", "blank_penalty", "judge", "n_best", *CONSTRAINTS),
     "blocks": (*SEARCH, "block", "max_tokens", "stop", "skip_blank"),
@@ -46,18 +48,20 @@ class Decoding:
     """How to decode."""
 
     steps: int | None = None
-    """Decoding steps, at most one per token. Default: 8."""
-    paths: int = 1
-    """Paths kept for each length. One path is Mask-Predict."""
+    """Decoding steps, at most one per token. Default: the model's own, or else 8."""
+    paths: int | None = None
+    """Paths that compete in a beam. One path is Mask-Predict. Default: the model's own, unless it samples or is given
+    `lengths`; else 1."""
     lengths: int = 1
-    """How many of the most probable lengths to decode."""
+    """How many of the most probable lengths to decode. With a value head, `paths` brings its own."""
     length: int | None = None
     """Decode exactly this many tokens; a pair model's closing token is one of them."""
     order: str | plugins.Order | None = None
     """What to keep first: confidence, spaced, margin, entropy, left_to_right, random, learned, or your own
     module.function. Default: learned if the model has an order head, else confidence."""
-    proposals: str = "swap"
-    """How a path branches: `swap` exchanges one kept token for another, and `windows` re-masks whole stretches."""
+    proposals: str | None = None
+    """How a path branches: `forks` fills a pass in several ways, `swap` exchanges one kept token for another, and
+    `windows` re-masks whole stretches. Default: forks if the model has a value head, else swap."""
     choice: str | plugins.Choice = "stored"
     """How the final text is picked among the candidates: stored, consensus or your own module.function."""
     samples: int = 1
@@ -117,9 +121,27 @@ class Decoding:
         for name in LISTS:
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
-        if isinstance(self.n_best, int) and self.paths == self.lengths == self.samples == 1:
-            object.__setattr__(self, "paths", max(1, self.n_best))
+        if isinstance(self.n_best, int) and self.n_best > self.beam == self.lengths == self.samples == 1:
+            object.__setattr__(self, "paths", self.n_best)
         refuse(self._problems())
+
+    @property
+    def beam(self) -> int:
+        return self.paths or 1
+
+    def with_constraints(self, own: RowConstraints | None) -> "Decoding":
+        """For one input. Its phrases add to those of all inputs, and its start or end takes their place."""
+        given = {
+            name: (*getattr(self, name), *value) if name in LISTS else value
+            for name, value in (own or {}).items()
+            if value
+        }
+        return replace(self, **given) if given else self
+
+    def with_defaults(self, steps: int | None, paths: int | None) -> "Decoding":
+        """With a model's own `steps` and `paths`, where none were given. A beam would make samples alike."""
+        is_plain = self.lengths == 1 and not self.is_random
+        return replace(self, steps=self.steps or steps, paths=self.paths or (paths if is_plain else None) or 1)
 
     @property
     def is_random(self) -> bool:
@@ -128,7 +150,7 @@ class Decoding:
     def idle_under(self, method: str) -> Iterator[str]:
         """A message for each setting that was changed but that this method does not use."""
         for name in dict.fromkeys(name for names in USED_BY.values() for name in names):
-            is_implied = name == "paths" and self.paths == self.n_best
+            is_implied = name == "paths" and self.paths in (1, self.n_best)
             if name not in USED_BY[method] and getattr(self, name) != getattr(Decoding, name) and not is_implied:
                 other = ", or set length (--length N)" if name in USED_BY["parallel"] else ", or set method"
                 yield f"{name} does not apply to method `{method}`. Leave it out{other * (method != 'autoregressive')}."
@@ -148,7 +170,7 @@ class Decoding:
         yield from at_least(1, self, *counts)
         yield from at_least(0, self, "temperature", "trailing_masks")
         yield from over_limits(self)
-        if self.paths * self.lengths * self.samples > MAX_CANDIDATES:
+        if self.beam * self.lengths * self.samples > MAX_CANDIDATES:
             yield f"paths × lengths × samples can be at most {MAX_CANDIDATES}. Lower one of them."
         if self.top_p is not None and not 0 < self.top_p <= 1:
             yield f"top_p must lie above 0 and at most at 1, not {self.top_p}."
@@ -166,7 +188,7 @@ class Decoding:
             yield f"judge is a {type(self.judge).__name__}. Give a model's folder, or what pathmlm.load returns."
         if self.judge and self.choice != "stored":
             yield "judge and choice both pick the final text. Give one of them."
-        if self.judge and self.paths * self.lengths * self.samples == 1:
+        if self.judge and self.beam * self.lengths * self.samples == 1:
             yield "judge has only one candidate to pick from. Raise lengths, paths or samples."
         if self.temperature == 0 and self.samples > 1:
             yield "at temperature 0 all samples are the same. Raise temperature, or drop samples."
@@ -180,7 +202,7 @@ class Decoding:
             yield "starts_with and ends_with each take one string, for all sources."
         if len(self.include) > MAX_PHRASES:
             yield f"include takes at most {MAX_PHRASES} phrases."
-        if self.n_best > max(1, self.paths * self.lengths * self.samples):
+        if self.n_best > max(1, self.beam * self.lengths * self.samples):
             yield f"n_best is {self.n_best}, but there are fewer candidates. Raise paths, lengths or samples."
         if self.method == "gibbs" and self.temperature == 0:
             yield "method `gibbs` samples. Raise temperature."

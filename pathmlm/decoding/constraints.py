@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import regex
@@ -82,10 +82,11 @@ def with_phrases(
     network: Network, sources: Sources, given: Sequence[GivenTokens], starts: Sequence[Start]
 ) -> list[Start]:
     """Place each source's `given` phrases where their slots' log-probabilities, from one pass, add up to most."""
-    if not given[0].phrases:
+    if not any(one.phrases for one in given):
         return list(starts)
-    targets, device = [start.target for start in starts], network.device
-    wanted = upload(pad([list(chain.from_iterable(given[start.source].phrases)) for start in starts]), device)
+    targets, device = [target for start in starts for target in (start.target, *start.rivals)], network.device
+    source_index = np.array([start.source for start in starts]).repeat([1 + len(start.rivals) for start in starts])
+    wanted = upload(pad([list(chain.from_iterable(given[source].phrases)) for source in source_index]), device)
     tokens = torch.from_numpy(pad(targets))
 
     def reader(prediction: Prediction, cells: Tensor) -> dict[str, Tensor]:
@@ -93,12 +94,13 @@ def with_phrases(
         return {"logp": prediction.logp.gather(1, columns.clamp(min=0)).masked_fill(columns < 0, NOT_OFFERED)}
 
     masked = (tokens == network.layout.mask_id) & torch.from_numpy(first(lengths_of(targets), tokens.shape[1]))
-    batch = sources.pack(np.array([start.source for start in starts]), lengths_of(targets), tokens.shape[1])
+    batch = sources.pack(source_index, lengths_of(targets), tokens.shape[1])
     output = network(
         to_device(batch.with_targets(tokens).reading(masked, int(masked.sum())), device), reader, sources.cache
     )
-    found = zip(starts, download(output.values["logp"])[0], strict=True)
-    return [start._replace(target=given[start.source].placed(start.target, logp)) for start, logp in found]
+    found = zip(source_index, targets, download(output.values["logp"])[0], strict=True)
+    placed = (given[source].placed(target, logp) for source, target, logp in found)
+    return [start._replace(target=next(placed), rivals=tuple(islice(placed, len(start.rivals)))) for start in starts]
 
 
 class ExcludedWords:

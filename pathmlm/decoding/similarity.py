@@ -1,7 +1,7 @@
 """How close one text is to several others, from 0 to 1: rewards for paths, and the measure of consensus."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import lru_cache
 
 import regex
 from sacrebleu.metrics import BLEU, CHRF
@@ -28,13 +28,15 @@ def usual_tokenizer(references: Iterable[str]) -> str:
 
 def bleu(text: str, references: Sequence[str]) -> float:
     """Lower-cased, smoothed sentence BLEU."""
-    return _sentence_bleu(usual_tokenizer(references)).sentence_score(text, references).score / 100
+    return _bleu_against(tuple(references)).corpus_score([text], None).score / 100
 
 
 def chrf(text: str, references: Sequence[str]) -> float:
     return _CHRF.sentence_score(text, references).score / 100
 
 
-@cache
-def _sentence_bleu(tokenizer: str) -> BLEU:
-    return BLEU(lowercase=True, effective_order=True, tokenize=tokenizer)
+@lru_cache(64)
+def _bleu_against(references: Sequence[str]) -> BLEU:
+    """It counts the references' n-grams once, for all texts of a beam."""
+    listed = [[reference] for reference in references]
+    return BLEU(lowercase=True, effective_order=True, tokenize=usual_tokenizer(references), references=listed)

@@ -4,7 +4,8 @@ Words are compared in lower case and without punctuation, in any script.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import regex
@@ -17,14 +18,13 @@ BETWEEN_PHRASES = regex.compile(r"[|;\[\]{}()=\t\n\u3001\u3002\uff0c]|[,.:!?](?:
 def is_complete(text: str, references: Sequence[str], source: str) -> bool:
     """Whether the text holds every span of its source that most references copy."""
     own = _joined(words(text))
-    return all(span in own for span in _copied_spans(source, references))
+    return all(span in own for span in _copied_spans(source, tuple(references)))
 
 
 def repeats(text: str, references: Sequence[str], source: str) -> bool:
     """Whether it has a word twice in a row, or three words more than once, more often than any reference has."""
-    allowed = list(map(_phrases, references))
-    found = _phrases(text).items()
-    return any(count > max(len(phrase) == 3, *(own[phrase] for own in allowed)) for phrase, count in found)
+    found = [(phrase, count) for phrase, count in _phrases(text).items() if count > (len(phrase) == 3)]
+    return any(all(count > _phrases(reference)[phrase] for reference in references) for phrase, count in found)
 
 
 def is_exact(text: str, references: Sequence[str], source: str) -> bool:
@@ -39,9 +39,10 @@ FAULT_METRICS: dict[str, Callable[[str, Sequence[str], str], bool]] = {
 }
 
 
-def _copied_spans(source: str, references: Sequence[str]) -> Iterator[str]:
+@lru_cache(64)
+def _copied_spans(source: str, references: Sequence[str]) -> list[str]:
     """From the left of each of the source's phrases, the longest runs of words that most references hold."""
-    texts = [_joined(words(reference)) for reference in references]
+    texts, spans = [_joined(words(reference)) for reference in references], []
 
     def is_copied(span: Sequence[str]) -> bool:
         return 2 * sum(_joined(span) in text for text in texts) > len(texts)
@@ -53,10 +54,12 @@ def _copied_spans(source: str, references: Sequence[str]) -> Iterator[str]:
             while stop < len(phrase) and is_copied(phrase[start : stop + 1]):
                 stop += 1
             if stop > start:
-                yield _joined(phrase[start:stop])
+                spans.append(_joined(phrase[start:stop]))
             start = max(stop, start + 1)
+    return spans
 
 
+@lru_cache(256)
 def _phrases(text: str) -> Counter[tuple[str, ...]]:
     """Its doubled words, and its three-word phrases."""
     own = words(text)

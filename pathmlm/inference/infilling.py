@@ -36,7 +36,7 @@ def fill(
     layout = require_masked(executor.network, "infilling").layout
     if idle := [name for name in NOT_FOR_FILLING if getattr(settings, name) != getattr(Decoding, name)]:
         raise InputError(f"in infilling the text decides the length and what is given. Leave out {', '.join(idle)}.")
-    _check_masks(texts, layout.tokenizer.mask_token, MAX_CANDIDATES // (settings.paths * settings.samples))
+    _check_masks(texts, layout.tokenizer.mask_token, MAX_CANDIDATES // (settings.beam * settings.samples))
     if len(sources) not in (1, len(texts)):
         raise InputError(f"there are {len(sources)} sources for {len(texts)} texts. Give one, or one for each text.")
     encoded, jobs = layout.sources([prompt_for(layout, source).text for source in sources]), []

@@ -4,21 +4,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, repeat, tee
 from pathlib import Path
+from typing import cast
 
 from rich.console import Console
 from tqdm import tqdm
 
 from pathmlm.data.readers.shards import fingerprint_of
+from pathmlm.data.schema.columns import ConstraintColumns
 from pathmlm.data.schema.prompts import Source, text_of
 from pathmlm.data.schema.roles import Input
 from pathmlm.data.schema.rows import Corpus
-from pathmlm.decoding.config import Decoding
+from pathmlm.decoding.config import Decoding, RowConstraints
 from pathmlm.decoding.results import Generation
 from pathmlm.errors import InputError
 from pathmlm.files import write_text
 from pathmlm.inference.generator import NO_EXAMPLES, Examples, Generator, fingerprint_with
 from pathmlm.inference.infilling import fill
-from pathmlm.inference.inputs import check_all, check_each
+from pathmlm.inference.inputs import check_all, check_each, constraints_in
 from pathmlm.inference.loading import Placement, open_executor
 from pathmlm.inference.output import OutputFile
 from pathmlm.views.frames import Drawing
@@ -26,6 +28,7 @@ from pathmlm.views.page import Section, page
 from pathmlm.views.terminal import steps_view
 
 REPORT_ROWS = 200
+NO_CONSTRAINTS = ConstraintColumns()
 
 
 @dataclass(frozen=True)
@@ -39,28 +42,35 @@ class Writer:
     overwrite: bool = False
     show: bool = False
     """Whether to draw on standard error how each text filled in."""
+    constraints: ConstraintColumns = NO_CONSTRAINTS
 
     def generate(
         self, rows: Corpus | Iterable[Input], examples: Examples = NO_EXAMPLES, report: Path | None = None
     ) -> None:
         """A corpus is checked whole before anything is decoded. Other rows are checked and answered as they come."""
+
+        def own() -> Iterable[RowConstraints]:
+            is_constrained = isinstance(rows, Corpus) and self.constraints != NO_CONSTRAINTS
+            return constraints_in(cast(Corpus, rows), self.constraints) if is_constrained else ()
+
         with open_executor(self.model, self.placement, identified=bool(self.path)) as executor:
             generator, total, content = Generator(executor, self.settings, examples), None, None
             if (method := generator.settings.method) in ("gibbs", "autoregressive") and (self.show or report):
                 raise InputError(f"method `{method}` follows no path to draw. Leave out --show and --report.")
             if isinstance(rows, Corpus):
-                total, asked, echoed = check_all(rows.inputs(), generator), rows.inputs(), rows.inputs()
-                content = self.path and (generator.fingerprint, fingerprint_of(rows.shards), rows.columns, examples)
+                total, asked, echoed = check_all(rows.inputs(), generator, own()), rows.inputs(), rows.inputs()
+                read_by = rows.columns, self.constraints
+                content = self.path and (generator.fingerprint, fingerprint_of(rows.shards), read_by, examples)
             else:
                 asked, echoed = tee(check_each(rows, generator))
             with self._output(content) as output:
                 first = [row.source for at, row in enumerate(islice(echoed, output.done)) if at < REPORT_ROWS]
-                results = generator.run(generator.encode(row.source for row in asked), output.done, self.show)
+                results = generator.run(generator.encode((row.source for row in asked), own()), output.done, self.show)
                 for result, row in zip(self._progress(results, "Generating", total, output), echoed, strict=False):
                     self._write(output, row, result, text_of(row.source))
                     first += [row.source] * (len(first) < REPORT_ROWS)
                 if report:
-                    write_text(report, page(self.model, _sections(generator, first)))
+                    write_text(report, page(self.model, _sections(generator, first, own())))
 
     def fill(self, rows: Sequence[tuple[str, Input]]) -> None:
         """Each row is a text with masks, and what it follows."""
@@ -92,15 +102,17 @@ class Writer:
         output.write(row.line(fields | result._as_json(self.settings.n_best > 1)))
 
 
-def _sections(generator: Generator, sources: list[Source]) -> list[Section]:
+def _sections(generator: Generator, sources: list[Source], constraints: Iterable[RowConstraints]) -> list[Section]:
     """Each source's paths beside Mask-Predict's. It decodes again, since a continued run no longer has them."""
 
-    def drawings(decoder: Generator) -> list[Drawing]:
-        return [result._drawing for result in decoder.run(decoder.encode(sources), traced=True)]
+    def drawings(decoder: Generator, own: Iterable[RowConstraints] = ()) -> list[Drawing]:
+        return [result._drawing for result in decoder.run(decoder.encode(sources, own), traced=True)]
 
     settings, texts = generator.settings, map(text_of, sources)
     if settings.method not in ("parallel", "blocks"):
-        return list(map(Section, texts, drawings(generator), repeat(None)))
+        return list(map(Section, texts, drawings(generator, constraints), repeat(None)))
     kept = {name: getattr(settings, name) for name in ("method", "steps", "length", "block", "max_tokens", "stop")}
-    plain = Generator(generator.executor, Decoding(**kept, order="confidence", truncate=True), generator.examples)
-    return list(map(Section, texts, drawings(generator), drawings(plain)))
+    plain = Generator(
+        generator.executor, Decoding(**kept, paths=1, order="confidence", truncate=True), generator.examples
+    )
+    return list(map(Section, texts, drawings(generator, constraints), drawings(plain)))

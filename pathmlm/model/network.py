@@ -21,6 +21,7 @@ from pathmlm.model.projection import LabelReader, Offer, OutputProjection, Reade
 from pathmlm.model.runtime import memory
 from pathmlm.model.runtime.optimize import optimize
 from pathmlm.model.runtime.transfer import upload
+from pathmlm.model.usage import Usage
 from pathmlm.text.layout import Layout
 from pathmlm.text.spans import FIRST_SPAN
 from pathmlm.text.tokenizer import Ids
@@ -53,6 +54,7 @@ class Network(nn.Module):
         self.backbone = backbone
         self.layout = layout
         self.heads = nn.ModuleDict()
+        self.usage = Usage()
         self.projection = OutputProjection(range(backbone.config.vocab_size), backbone.config.vocab_size)
         self.shortlist: Shortlist | None = None
         """What decoding projects with, once a model that has a shortlist is optimised."""
@@ -147,7 +149,7 @@ class Network(nn.Module):
         )
 
     def run_heads(self, method: str, features: Features, *arguments: object) -> list[Any]:
-        """Call `losses`, `choose` or `rank` on every head that has it, with the features of an earlier pass."""
+        """Call `losses`, `choose`, `rank` or `value` on every head that has it, with an earlier pass's features."""
         return self.with_weights(partial(self._call_heads, method, features._replace(embed=self._embed), *arguments))
 
     def with_weights(self, work: Callable[[], list[Any]]) -> list[Any]:

@@ -28,3 +28,13 @@ def preference_loss(log_ratios: Tensor, beta: float, penalty: float) -> tuple[Te
     """
     winner, loser = log_ratios.unbind(-1)
     return -logsigmoid(beta * (winner - loser)) + penalty * relu(-log_ratios).sum(-1), winner - loser
+
+
+def ranking_loss(values: Tensor, rewards: Tensor) -> Tensor:
+    """The Bradley-Terry loss of each group of paths, [groups]. Both are [groups, paths]; a NaN reward is no path.
+
+    A pair weighs as much as its rewards differ, so the best values rank by expected reward.
+    """
+    gaps = (rewards[:, :, None] - rewards[:, None]).nan_to_num().clamp(min=0)
+    losses = -logsigmoid(values[:, :, None] - values[:, None])
+    return 10 * (gaps * losses).sum((1, 2)) / (gaps > 0).sum((1, 2)).clamp(min=1)

@@ -44,7 +44,8 @@ class StageModule(LightningModule):
     @property
     def decodes(self) -> bool:
         """Whether the run makes passes other than those of its loss."""
-        return bool(self.config.evaluation.tasks or self.config.evaluation.samples or self.stage.validation_sources)
+        evaluation, stage = self.config.evaluation, self.stage
+        return bool(evaluation.tasks or evaluation.samples or stage.validation_sources or stage.rolls_out)
 
     @cached_property
     def shards(self) -> Shards:
@@ -62,6 +63,16 @@ class StageModule(LightningModule):
     @contextmanager
     def decoder(self) -> Iterator[Network]:
         """The present weights without dropout, for any number of passes without gradients. All ranks must enter."""
+        network = self._whole_network()
+        with (
+            without_dropout(network),
+            autocast(network.device, self.trainer.precision if self._trainer else "32-true"),
+            torch.compiler.set_stance("force_eager"),  # compiling would take longer
+        ):
+            yield network
+        torch.clear_autocast_cache()  # a pass with gradients must not find weights that were cast without
+
+    def _whole_network(self) -> Network:
         network = self.network
         for step, network in list(self.unsharded.items()):
             if step != self.global_step:
@@ -70,8 +81,7 @@ class StageModule(LightningModule):
                 for copy, weight in zip(network.parameters(), self.network.parameters(), strict=True):
                     if weight.requires_grad:
                         copy.data.copy_(self.shards.weight(weight))
-        with without_dropout(network), autocast(network.device, self.trainer.precision if self._trainer else "32-true"):
-            yield network
+        return network
 
     def generate(self, sources: str | Messages | Iterable[str | Messages], **settings: object) -> list[Generation]:
         """As `PathMLM.generate`, with the present weights. Where they are sharded, all ranks must call it."""
@@ -125,6 +135,8 @@ class StageModule(LightningModule):
         for group in groups:
             group["lr"] = group["peak"] * multiplier
         self.metrics.add("learning_rate", groups[0]["lr"], 1)
+        if self.stage.rolls_out:  # weights cannot be gathered in the middle of a step
+            self._whole_network()
 
     def configure_gradient_clipping(
         self, optimizer: object, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None

@@ -1,5 +1,7 @@
 """The record of how a text came about, and what the pictures read from it."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 
@@ -21,6 +23,8 @@ class PathFrames(NamedTuple):
     frames: tuple[Frame, ...]
     score: float
     finished: bool = True
+    values: tuple[float, ...] = ()
+    """After each step, in a search by value."""
 
 
 class Drawing(NamedTuple):
@@ -61,6 +65,19 @@ def cells_by_step(path: PathFrames) -> list[list[Cell]]:
             ]
         )
     return rows
+
+
+def lead(winner: PathFrames, rivals: Sequence[PathFrames]) -> str:
+    """In words, where the winner of a search by value pulled ahead. Empty for another search."""
+    if not winner.values or not rivals:
+        return ""
+    at_steps = [(step, value) for path in rivals for step, value in enumerate(path.values, 1)]
+    behind = [step for step, value in at_steps if step < len(winner.values) and value > winner.values[step - 1]]
+    second = max(rivals, key=lambda path: path.score)
+    slots = zip_longest(winner.frames[-1].tokens, second.frames[-1].tokens, fillvalue="")
+    parted = next((f", and has “{a.strip()}” where that has “{b.strip()}”" for a, b in slots if a != b), "")
+    step, margin = max(behind, default=0) + 1, winner.score - second.score
+    return f"The winner led from step {step} on. It ends {margin:.2f} ahead of the next path{parted}."
 
 
 def hue(step: int, steps: int) -> int:

@@ -5,7 +5,7 @@ from html import escape
 from importlib.resources import files
 from typing import NamedTuple
 
-from pathmlm.views.frames import Cell, Drawing, PathFrames, cells_by_step, hue
+from pathmlm.views.frames import Cell, Drawing, PathFrames, cells_by_step, hue, lead
 
 # Inline, since a notebook runs no script elements.
 SLIDE = (
@@ -55,8 +55,8 @@ def _section(section: Section) -> str:
     columns = _column("pathmlm", result, steps) + (_column("Mask-Predict", baseline, steps) if baseline else "")
     others = "".join(
         f"<tr><th>{'finished' if path.finished else f'dropped after step {len(path.frames)}'}</th>"
-        f"<td class='score'>{path.score:.2f}</td><td>{_frames(path, steps)}</td></tr>"
-        for path in sorted(rivals, key=lambda path: (not path.finished, -len(path.frames), -path.score))
+        f"<td class='score'>{_values(path)}</td><td>{_frames(path, steps)}</td></tr>"
+        for path in sorted(rivals, key=lambda path: (0 if path.finished else 1 / len(path.frames), -path.score))
     )
     return (
         f'<section class="pathmlm">{"" if source is None else f"<h2>{escape(source)}</h2>"}'
@@ -64,6 +64,7 @@ def _section(section: Section) -> str:
         f'autocomplete="off" oninput="{escape(SLIDE)}"></label>'
         f"{''.join(_chip(step, steps) for step in range(1, steps + 1) if steps <= 16)}"
         f'<div class="columns">{columns}</div>'
+        + (f"<p>{escape(led)}</p>" if (led := lead(result.paths[0], rivals)) else "")
         + (
             f"<details open><summary>Competing paths: {len(rivals)}</summary><table>{others}</table></details>"
             if rivals
@@ -73,12 +74,18 @@ def _section(section: Section) -> str:
     )
 
 
+def _values(path: PathFrames) -> str:
+    """Its value after each step, or else its score."""
+    return " → ".join(f"{value:.2f}" for value in path.values or [path.score])
+
+
 def _chip(step: int, steps: int) -> str:
     return f'<span class="token chip" style="--hue:{hue(step, steps)}">{step}</span>'
 
 
 def _column(name: str, result: Drawing, steps: int) -> str:
-    facts = f"score {result.score:.2f}, {result.passes} passes"
+    score = f"value {_values(result.paths[0])}" if result.paths[0].values else f"score {result.score:.2f}"
+    facts = f"{score}, {result.passes} passes"
     return f"<div><h3>{name} <small>{facts}</small></h3>{_frames(result.paths[0], steps)}</div>"
 
 

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.oldest
 RUNS = [(release, name) for release in (commit_9337260, commit_16a26fd) for name in release.RUNS]
 NOISY_PAIRS = [(commit_9337260, "path"), (commit_16a26fd, "path")]
 """These learnt an order from noisy pairs, which the path stage does not do."""
+ORDER_STAGE = commit_16a26fd, "order"
 OF_THE_MACHINE = "train/tokens_per_second", "data_wait", "peak_memory_gb"
 
 
@@ -44,7 +45,7 @@ def exported_weights(run):
     return {key: value for file in run.glob("model/*.safetensors") for key, value in load_file(file).items()}
 
 
-@each_of([run for run in RUNS if run not in NOISY_PAIRS])
+@each_of([run for run in RUNS if run not in (*NOISY_PAIRS, ORDER_STAGE)])
 def test_it_reaches_the_same_metrics_and_weights(notes, commands, release, name):
     """Dropout is on, so this also needs the same masks in the same shapes."""
     run, expected = Path("runs", name), json.loads((release.HERE / "results.json").read_text())[name]
@@ -77,6 +78,24 @@ def test_an_order_from_noisy_pairs_is_kept_as_it_is_with_a_warning(notes, comman
     assert head and exported.keys() == head.keys()
     torch.testing.assert_close(exported, head, rtol=0, atol=0)
     assert "noisy pairs" in first
+
+
+@each_of([ORDER_STAGE])
+def test_the_order_stage_goes_on_as_the_preference_stage_and_keeps_all_its_weights(notes, release, name, tmp_path):
+    shutil.copytree(release.HERE / "stored", tmp_path, dirs_exist_ok=True)
+    stored = torch.load("runs/order/checkpoints/step-00000003.ckpt", weights_only=True)["state_dict"]
+    for steps in (4, 6):
+        assert "`stage: preference`" in notes(
+            "train",
+            "--config",
+            shutil.copy(release.HERE / "stored/runs/order/config.yaml", "."),
+            "--trainer.max_steps",
+            steps,
+        )
+    weights = pathmlm.load("runs/order")._network.state_dict()
+    final = torch.load("runs/order/checkpoints/step-00000006.ckpt", weights_only=True)["state_dict"]
+    assert any("heads.order." in key for key in stored) and all(final[key].equal(stored[key]) for key in stored)
+    assert weights["heads.value.slot_score.weight"].any()
 
 
 def test_a_finished_run_goes_on_by_its_command_with_more_steps(cli, tmp_path):

@@ -9,7 +9,7 @@ from lightning import Callback
 from pathmlm.decoding.search.trace import Trace
 from pathmlm.training.optimizer import adamw
 from pathmlm.training.stages.base import Stage
-from pathmlm.training.stages.path.preference import PathPairs
+from pathmlm.training.stages.path.pairs import PathPairs
 from tests.counting import counted
 from tests.tiny import ROWS, write_rows
 

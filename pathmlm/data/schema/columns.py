@@ -4,8 +4,9 @@ import json
 import logging
 import re
 import shlex
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -71,6 +72,31 @@ class QuestionColumns:
     def __post_init__(self) -> None:
         if isinstance(self.choices, list):
             object.__setattr__(self, "choices", json.dumps(self.choices, ensure_ascii=False))
+
+
+@dataclass(frozen=True)
+class ConstraintColumns:
+    """For constraints that differ by row: each a column of the input, or a template such as "{name}"."""
+
+    starts_with: str = ""
+    """What each row's text must begin with."""
+    ends_with: str = ""
+    """What it must end with."""
+    include: str = ""
+    """The phrase, or the list of phrases, that it must hold."""
+    exclude: str = ""
+    """The word, or the list of words, that it must not hold."""
+
+
+def with_stored(columns: Columns, stored: Mapping[str, str], header: Iterable[str]) -> Columns:
+    """With a model's `stored` columns and templates, where none were given and the header has all that they name."""
+    present = set(map(plain, header))
+    own = {
+        role: name
+        for role, name in stored.items()
+        if getattr(columns, role) == role and present.issuperset(map(plain, FIELD.findall(name) or [name]))
+    }
+    return replace(columns, **own)
 
 
 def known_names(columns: "DataclassInstance") -> set[str]:

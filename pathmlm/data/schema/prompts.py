@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
@@ -11,7 +11,6 @@ from pathmlm.data.schema.conversations import (
     Message,
     awaiting_reply,
     conversation_of,
-    is_conversation,
     lines_of,
 )
 from pathmlm.errors import InputError
@@ -86,12 +85,6 @@ def source_from(given: object, place: str) -> Source:
     if not isinstance(given, list | tuple):
         raise InputError(f"{place} is a {type(given).__name__}. Give a string or a list of messages.")
     return awaiting_reply(conversation_of(given, place))
-
-
-def sources_from(given: str | Iterable[object]) -> list[Source]:
-    """One source or several, as a caller in Python gives them."""
-    listed: list[object] = [given] if isinstance(given, str) or is_conversation(given) else list(given)
-    return [source_from(source, f"source {number}") for number, source in enumerate(listed, 1)]
 
 
 def text_of(source: Source) -> str:

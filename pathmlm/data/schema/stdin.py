@@ -3,14 +3,14 @@
 import logging
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from io import TextIOWrapper
 
 from pathmlm.data.readers.formats import json_record
 from pathmlm.data.readers.lines import Lines
 from pathmlm.data.readers.shards import Record
 from pathmlm.data.readers.tables import is_header, plain
-from pathmlm.data.schema.columns import Cells, Columns, known_names
+from pathmlm.data.schema.columns import Cells, Columns, known_names, with_stored
 from pathmlm.data.schema.roles import Input, input_of, kind_of
 from pathmlm.errors import InputError
 
@@ -19,15 +19,16 @@ log = logging.getLogger(__name__)
 NAME = "standard input"
 
 
-def piped_inputs(columns: Columns) -> Iterator[Input]:
+def piped_inputs(columns: Columns, stored: Mapping[str, str]) -> Iterator[Input]:
     """JSON Lines if the first line opens with a brace, and else one text a line. Blank lines are no rows."""
     lines = Lines(TextIOWrapper(sys.stdin.buffer, "utf-8-sig", errors="surrogateescape", newline=""), NAME)
-    names, is_json = known_names(columns), None
+    names, is_json = known_names(columns) | known_names(Columns(**stored)), None
     for line in filter(str.strip, lines):
         if is_json is None and not (is_json := line.lstrip().startswith("{")):
             _check_first_text(line, names)
         if is_json:
-            cells = Cells(Record(NAME, lines.number, json_record(line, lines, names)), columns, "columns")
+            record = Record(NAME, lines.number, json_record(line, lines, names))
+            cells = Cells(record, with_stored(columns, stored, record.cells), "columns")
             yield input_of(cells, kind_of(cells))
         else:
             yield Input(lines.number, line.rstrip("\r\n"), {})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from pathmlm.data.schema.prompts import Source
-from pathmlm.decoding.config import Decoding
+from pathmlm.decoding.config import Decoding, RowConstraints
 from pathmlm.decoding.results import Generation
 from pathmlm.model.network import Network
 from pathmlm.model.runtime.memory import Cost, check_fit, inference_cost
@@ -26,6 +26,8 @@ class Job(NamedTuple):
     """The source as it was written, for a judge with another tokenizer."""
     rivals: tuple[Ids, ...] = ()
     """Further masked targets, which compete with `target`."""
+    constraints: RowConstraints | None = None
+    """Its own, beside those of the settings."""
 
 
 class DecodingMethod(ABC):

@@ -41,9 +41,13 @@ class Engine:
     """Fill all masks, then re-mask what the order likes least, along the best `paths` paths of each start.
 
     `order` takes the place of the one that the settings name. The closing token may stand last, or from the position
-    `closes_from` on. With `keeps_hidden`, the trace keeps what the order head saw. It never writes the tokens
-    `excluded`.
+    `closes_from` on. It never writes the tokens `excluded`.
     """
+
+    forks = False
+    """Whether it fills a pass in several ways."""
+    keeps_hidden = False
+    """Whether the trace of such a search keeps what the value head saw, to train it on."""
 
     def __init__(
         self,
@@ -52,20 +56,20 @@ class Engine:
         order: Order | None = None,
         *,
         closes_from: int | None = None,
-        keeps_hidden: bool = False,
         excluded: Sequence[int] = (),
     ) -> None:
         name = settings.order or ("learned" if network.heads_with("rank") else "confidence")
         if name == "learned" and not network.heads_with("rank"):
-            raise InputError("this model has no order head. Train one with `stage: order`, or choose another order.")
-        self.network, self.settings = network, replace(settings, order=name)
+            raise InputError("this model has no order head. Choose another order.")
+        self.network, self.settings = network, replace(settings, order=name, proposals=settings.proposals or "swap")
         self.order, self.learned = order or order_named(name), name == "learned"
-        self.closes_from, self.keeps_hidden = closes_from, keeps_hidden
+        self.closes_from = closes_from
         self.blank_penalty = settings.blank_penalty if network.layout.blanks and closes_from else 0.0
         self.projection = (settings.shortlist and network.shortlist) or network.projection
         self.allowed, self.mask_id = AllowedTokens(network, excluded, self.projection), network.layout.mask_id
         self.prefix = network.layout.attention == "prefix"
         self.head_chooses = settings.crf and bool(network.heads_with("choose"))
+        self.reads_candidates = self.head_chooses or self.forks
         self.candidates = network.candidates or CANDIDATES
 
     def cost(self, source: int, length: int) -> Cost:
@@ -73,13 +77,13 @@ class Engine:
         config, settings = self.network.backbone.config, self.settings
         steps = min(length, settings.steps or DEFAULT_STEPS)
         # The trace; the proposals; tables of position by position; and compiled, all logits at once.
-        per_token = 64 * steps + 24 * settings.paths + 32 * length + 16 * config.vocab_size * self.network.compiles
-        if self.head_chooses:
+        per_token = 64 * steps + 24 * settings.beam + 32 * length + 16 * config.vocab_size * self.network.compiles
+        if self.reads_candidates:
             per_token += self.candidates * (8 * config.hidden_size + 5 * source + 64 * CANDIDATES)
         per_token += 64 * OFFERED * source * self.network.layout.copies
         per_token += 8 * config.hidden_size * source // length * self.network.needs("source")
-        tokens, network_bytes = inference_cost(config, self.prefix, source, length, settings.paths)
-        return Cost(tokens, network_bytes + settings.paths * length * per_token)
+        tokens, network_bytes = inference_cost(config, self.prefix, source, length, settings.beam)
+        return Cost(tokens, network_bytes + settings.beam * length * per_token)
 
     @torch.no_grad()
     def length_logits(self, sources: Sources) -> Tensor:
@@ -106,47 +110,60 @@ class Engine:
             if not (plan := planner.remask(step)):
                 yield filled._replace(hidden=None, source=None)
                 return
-            state, priority = self._ready(Engine.remask)(self, filled, plan)
-            yield filled._replace(priority=priority, hidden=filled.hidden if self.keeps_hidden else None, source=None)
+            state = self._ready(Engine.remask)(self, filled, plan)
+            yield filled._replace(hidden=None, source=None)
 
     def encode(self, batch: PackedBatch) -> tuple[Tensor, Cache | None]:
         output = self.network(batch, record_cache=self.prefix, predict_length=True)
         return output.length_logits, output.cache
 
     def fill(self, state: SearchState, plan: FillPlan, cache: Cache | None) -> tuple[SearchState, Cache | None]:
-        """Predict every mask. Sources that have no `cache` yet join this pass, which then returns one."""
+        """Fill every mask. Sources that have no `cache` yet join this pass, which then returns one."""
+        state, read, cache = self.predict(state, plan, cache)
+        if self.reads_candidates:
+            read = self.chosen(read["candidates"], *self.choose(features_of(state)._replace(**read), plan.uniforms))
+        return state.filled(read), cache
+
+    def predict(
+        self, state: SearchState, plan: FillPlan, cache: Cache | None
+    ) -> tuple[SearchState, dict[str, Any], Cache | None]:
+        """Run the pass. What it reads at each mask is the chosen token, or else the candidates to choose among."""
         masked, counts = state.masked, state.real.cumsum(-1)
         may_close = counts == counts[:, -1:] if self.closes_from is None else counts > self.closes_from
 
         def reader(prediction: Prediction, cells: Tensor) -> dict[str, Tensor]:
             logp = self.allowed.logp(prediction, may_close.flatten()[cells], self.blank_penalty)
-            if self.head_chooses:
+            if self.reads_candidates:
                 best, columns = logp.topk(min(self.candidates, logp.shape[1]))
                 return {"candidates": prediction.slots(columns), "candidate_logp": best}
             column = logp.argmax(-1) if plan.uniforms is None else self._sample(logp, plan.uniforms.flatten()[cells])
             return {"tokens": prediction.slots(column[:, None])[:, 0], **self._measured(logp, column)}
 
-        batch, hidden = (
-            plan.batch.with_targets(state.tokens).reading(masked, plan.masks),
-            self.learned or self.head_chooses,
-        )
-        output = self.network(
-            batch, reader, cache, record_cache=self.prefix and cache is None, hidden=hidden, projection=self.projection
-        )
-        state = state._replace(hidden=output.hidden, source=output.source)
-        values = self._chosen(state, output.values, plan.uniforms) if self.head_chooses else output.values
-        new: dict[str, Any] = {name: value.where(masked, getattr(state, name)) for name, value in values.items()}
-        return state._replace(**new), output.cache
+        batch = plan.batch.with_targets(state.tokens).reading(masked, plan.masks)
+        hidden, records = self.learned or self.reads_candidates, self.prefix and cache is None
+        output = self.network(batch, reader, cache, record_cache=records, hidden=hidden, projection=self.projection)
+        return state._replace(hidden=output.hidden, source=output.source), output.values, output.cache
 
-    def _chosen(self, state: SearchState, read: dict[str, Tensor], uniforms: Tensor | None) -> dict[str, Tensor]:
-        """Let a head, such as the CRF, choose among the candidates that were `read`."""
-        draw = None if uniforms is None else lambda scores, position: self._sample(scores, uniforms[:, position])
-        features = _features(state)._replace(candidates=read["candidates"], candidate_logp=read["candidate_logp"])
-        index, logp = self.network.run_heads("choose", features, draw)[-1]
-        values = {
-            name: flat.view_as(index) for name, flat in self._measured(logp.flatten(0, 1), index.flatten()).items()
-        }
-        return values | {"tokens": features.candidates.gather(2, index[..., None])[..., 0]}
+    def choose(
+        self, features: Features, uniforms: Tensor | None, forced: Tensor | None = None, ways: int = 1
+    ) -> tuple[Tensor, Tensor]:
+        """As `Head.choose`, by the model's head if it has one. Where `forced` is not −1, that index is taken."""
+        uniforms = None if uniforms is None else uniforms.repeat_interleave(ways, 0)
+
+        def draw(scores: Tensor, position: int) -> Tensor:
+            index = scores.argmax(-1) if uniforms is None else self._sample(scores, uniforms[:, position])
+            return index if forced is None else index.where(forced[:, position] < 0, forced[:, position])
+
+        if self.head_chooses:
+            return self.network.run_heads("choose", features, None if uniforms is forced is None else draw, ways)[-1]
+        logp = features.candidate_logp.repeat_interleave(ways, 0)
+        return torch.stack([draw(logp[:, at], at) for at in range(logp.shape[1])], dim=1), logp
+
+    def chosen(self, candidates: Tensor, index: Tensor, logp: Tensor) -> dict[str, Tensor]:
+        """The new values of a state's fields, from what `choose` gave."""
+        measured = self._measured(logp.flatten(0, 1), index.flatten())
+        values = {name: flat.view_as(index) for name, flat in measured.items()}
+        return values | {"tokens": candidates.gather(2, index[..., None])[..., 0]}
 
     def _measured(self, logp: Tensor, chosen: Tensor) -> dict[str, Tensor]:
         """The log-probability of the `chosen` [n] among `logp` [n, any], and what the order measures, if anything."""
@@ -156,20 +173,20 @@ class Engine:
     def _sample(self, logp: Tensor, uniforms: Tensor) -> Tensor:
         return sample(logp, uniforms, self.settings.sampling_temperature, self.settings.top_k, self.settings.top_p)
 
-    def remask(self, state: SearchState, plan: RemaskPlan) -> tuple[SearchState, Tensor]:
-        """The next state, and the priorities that led to it."""
+    def remask(self, state: SearchState, plan: RemaskPlan) -> SearchState:
+        """The next step's state."""
         if self.learned:
-            ranking = self.network.run_heads("rank", _features(state))[-1]
+            ranking = self.network.run_heads("rank", features_of(state))[-1]
             state = state._replace(measure=ranking.priority, spacing=ranking.spacing)
         priority, movable, size = self.order.priority(state), state.free, plan.size
-        propose = PROPOSALS[self.settings.proposals].propose if plan.beam > 1 else PROPOSALS["swap"].propose
+        propose = PROPOSALS[str(self.settings.proposals) if plan.beam > 1 else "swap"].propose
         sets, valid = propose(priority.masked_fill(~movable, torch.inf), size, plan.beam)
         if plan.beam == 1:
             masked = sets[:, 0]
         else:
             state, masked = self._prune(state, sets, valid & (state.masked.any(-1) & (size > 0))[:, None], plan)
         tokens = state.tokens.masked_fill(masked, self.mask_id)
-        return SearchState(tokens, state.logp, state.measure, state.real, state.free, masked, state.parent), priority
+        return SearchState(tokens, state.logp, state.measure, state.real, state.free, masked, state.parent)
 
     def _prune(self, state: SearchState, sets: Tensor, valid: Tensor, plan: RemaskPlan) -> tuple[SearchState, Tensor]:
         """Of all that a start's paths propose, keep the different states whose kept tokens score highest."""
@@ -190,6 +207,6 @@ class Engine:
         return cast(Function, compiled(function, self.network.device.type)) if self.network.compiles else function
 
 
-def _features(state: SearchState) -> Features:
+def features_of(state: SearchState) -> Features:
     assert state.hidden is not None and state.source is not None
     return Features(state.tokens, state.masked, state.real, state.logp, state.hidden, state.source)

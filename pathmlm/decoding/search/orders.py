@@ -10,7 +10,6 @@ from torch import Tensor
 
 from pathmlm import plugins
 from pathmlm.decoding.search.state import SearchState, Start
-from pathmlm.objectives.ordering import spacing_penalty
 from pathmlm.randomness import rng_at
 
 LARGEST = 1e30
@@ -63,7 +62,8 @@ def _spaced_out(priority: Tensor, state: SearchState, spacing: Tensor | tuple[fl
     Values only fall, so sorting by them gives the same sequence, however many are then kept.
     """
     waiting, positions = state.masked, torch.arange(priority.shape[1], device=priority.device)
-    penalty = spacing_penalty(spacing, positions)
+    distance = (positions[:, None] - positions).abs()
+    penalty = spacing[0] * (distance == 1) + spacing[1] * (distance == 2)
     for _ in range(state.most_masked):
         best = priority.masked_fill(~waiting, -torch.inf).argmax(-1)
         waiting = waiting & (positions != best[:, None])

@@ -36,11 +36,17 @@ class RemaskPlan(NamedTuple):
 
 
 class Planner:
-    """Its arrays have one entry for each start. It plans one step at a time, from step 1 on."""
+    """Its arrays have one entry for each start. It plans one step at a time, from step 1 on.
 
-    def __init__(self, network: Network, settings: Decoding, sources: Sources, starts: Sequence[Start]) -> None:
-        self.settings, self.sources, self.device = settings, sources, network.device
-        self.starts = starts = [*starts, *[Start(0, ())] * (sources.rounded(len(starts), 2) - len(starts))]
+    After the first step, the starts of one `group` may take each other's place, so each is packed as the longest.
+    """
+
+    def __init__(
+        self, network: Network, settings: Decoding, sources: Sources, starts: Sequence[Start], group: int = 1
+    ) -> None:
+        self.settings, self.sources, self.device, self.group = settings, sources, network.device, group
+        fillers = sources.rounded(len(starts) // group, 2) * group - len(starts)
+        self.starts = starts = [*starts, *[Start(0, ())] * fillers]
         self.lengths = lengths_of([start.target for start in starts])
         self.width = sources.rounded(self.lengths.max())
         self.tokens = pad([start.target for start in starts], width=self.width)
@@ -52,28 +58,27 @@ class Planner:
         self.paths = self._most_paths()
         self.beam = int(self.paths.max())
         largest = 2 * FIRST_SPAN if network.layout.copies else network.backbone.config.vocab_size
-        weights = hash_weights(self.width, largest) if self.beam > 1 else None
+        weights = hash_weights(self.width, largest) if self.beam * group > 1 else None
         self.hash_weights = None if weights is None else upload(weights, self.device)
         self._packed: tuple[np.ndarray, PackedBatch] | None = None
 
     def first_state(self) -> SearchState:
-        known = [() if start.logp is None else start.logp.tolist() for start in self.starts]
         noise = [() if start.noise is None else start.noise.tolist() for start in self.starts]
-        logp, free = pad(known, np.float32, self.width), self.masked | first(lengths_of(known), self.width)
         masked, leads = self.masked.repeat(self.beam, 0), np.arange(len(self.starts) * self.beam) % self.beam == 0
         return SearchState(
             tokens=upload(self.tokens.repeat(self.beam, 0), self.device),
-            logp=upload(logp.repeat(self.beam, 0), self.device),
+            logp=torch.zeros(masked.shape, device=self.device),
             measure=upload(pad(noise, np.float32, self.width).repeat(self.beam, 0), self.device),
             real=upload(first(self.lengths, self.width).repeat(self.beam, 0), self.device),
-            free=upload(free.repeat(self.beam, 0), self.device),
+            free=upload(masked, self.device),
             masked=upload(masked & leads[:, None], self.device),
             parent=torch.arange(len(masked), device=self.device),
         )
 
     def fill(self, step: int) -> FillPlan:
         paths = self.paths[min(step, len(self.paths)) - 1] * (self.masks > 0)
-        lengths = (first(paths, self.beam) * self.lengths[:, None]).ravel()
+        lengths = self.lengths if step == 1 else self.lengths.reshape(-1, self.group).max(1).repeat(self.group)
+        lengths = (first(paths, self.beam) * lengths[:, None]).ravel()
         if self._packed and np.array_equal(self._packed[0], lengths):
             batch = self._packed[1]
         else:
@@ -109,9 +114,9 @@ class Planner:
 
     def _most_paths(self) -> np.ndarray:
         """[steps, starts]: how many paths there are if none merge. A short target has few."""
-        most, count = self.settings.paths, PROPOSALS[self.settings.proposals].available
-        paths = [np.ones_like(self.masks)]
+        most, paths = self.settings.beam, [np.ones_like(self.masks)]
         for sizes in self.schedule[:-1].tolist() if most > 1 else []:
+            count = PROPOSALS[str(self.settings.proposals)].available
             branches = [min(most, count(free, size)) for free, size in zip(self.masks.tolist(), sizes, strict=True)]
             paths.append((paths[-1] * branches).clip(max=most))
         return np.stack(paths)

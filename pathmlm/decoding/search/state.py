@@ -1,6 +1,6 @@
 """What a search starts from, and the states that it moves through."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -20,8 +20,8 @@ class Start(NamedTuple):
     """How many positions to re-mask after each step but the last. Default: as the settings say."""
     noise: np.ndarray | None = None
     """[length]: numbers for the order, which finds them in `SearchState.measure`."""
-    logp: np.ndarray | None = None
-    """[length], to go on from the middle of a path: its tokens' log-probabilities. All can then be re-masked."""
+    rivals: tuple[Ids, ...] = ()
+    """For a search by forks: further targets, whose paths compete with those of `target`."""
 
 
 class SearchState(NamedTuple):
@@ -49,9 +49,13 @@ class SearchState(NamedTuple):
     hidden: Tensor | None = None
     """[rows, width, hidden size], where a head needs them."""
     source: SourceStates | None = None
-    priority: Tensor | None = None
-    """Keep-priority of each position. The lowest are masked again."""
+    value: Tensor | None = None
+    """[rows]: in a search by forks, how good each filled state is."""
     spacing: Tensor | None = None
     """[2]: the order head's penalties beside a token that is kept in the same step."""
     most_masked: int = 0
     """No row has more masks. The host knows this, so an order can loop over them without asking the device."""
+
+    def filled(self, values: dict[str, Any]) -> Self:
+        """With these fields' new values at the masks."""
+        return self._replace(**{name: new.where(self.masked, getattr(self, name)) for name, new in values.items()})

@@ -17,12 +17,15 @@ from pathmlm.views.frames import Frame, PathFrames
 
 
 class History(NamedTuple):
-    """The filled states on the host: [steps, rows, width], and [steps, rows] for `parent`."""
+    """The filled states on the host: [steps, rows, width], and [steps, rows] from `parent` on."""
 
     tokens: np.ndarray
     logp: np.ndarray
     masked: np.ndarray
     parent: np.ndarray
+    length: np.ndarray
+    value: np.ndarray | None = None
+    """Of a search by forks."""
 
 
 @dataclass(eq=False)
@@ -32,10 +35,11 @@ class DecodingPath:
     history: History
     last: int
     row: int
-    first: int
-    """The row that its start began in."""
-    length: int
     source: Ids
+
+    @property
+    def length(self) -> int:
+        return int(self.history.length[self.last, self.row])
 
     @cached_property
     def rows(self) -> list[int]:
@@ -50,7 +54,7 @@ class DecodingPath:
         """Its own part of the history: [steps, length]."""
         at = np.arange(self.last + 1), self.rows
         tokens, logp, masked = (grid[at][:, : self.length] for grid in self.history[:3])
-        return History(tokens, logp, masked, self.history.parent[at])
+        return History(tokens, logp, masked, *(own[at] for own in self.history[3:] if own is not None))
 
     @cached_property
     def tokens(self) -> Ids:
@@ -59,11 +63,13 @@ class DecodingPath:
     @cached_property
     def free(self) -> np.ndarray:
         """The positions that were generated."""
-        return self.history.masked[0, self.first].nonzero()[0]
+        return self.history.masked[0, self.rows[0]].nonzero()[0]
 
     @cached_property
     def score(self) -> float:
-        """The mean log-probability that the generated tokens had when they were last predicted."""
+        """Its value, or else the mean log-probability that the generated tokens had when they were last predicted."""
+        if self.history.value is not None:
+            return check_number(float(self.history.value[self.last, self.row]))
         return check_number(sum(self.history.logp[self.last, self.row].tolist()) / len(self.free))  # the rest are 0
 
     @property
@@ -71,6 +77,12 @@ class DecodingPath:
         """The positions that were re-masked after each step but the last."""
         later = enumerate(self.rows[1:], 1)
         return tuple(tuple(self.history.masked[step, row].nonzero()[0].tolist()) for step, row in later)
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether a state of the next step came from its last."""
+        masked, parent = (grid[self.last + 1 :][:1] for grid in self.history[2:4])
+        return bool((masked.any(-1) & (parent == self.row)).any())
 
     def text(self, codec: TargetCodec, written: str = "") -> str:
         """`written` is the source's text, from which spans are copied."""
@@ -84,7 +96,8 @@ class DecodingPath:
             Frame(codec.pieces(tokens, self.source), tuple(chances), tuple(masked), codec.origins(tokens, self.source))
             for tokens, chances, masked in steps
         )
-        return PathFrames(tuple(frames), self.score, finished)
+        values = () if self.steps.value is None else tuple(self.steps.value.tolist())
+        return PathFrames(tuple(frames), self.score, finished, values)
 
 
 @dataclass
@@ -94,7 +107,7 @@ class Beam:
     history: History
     first: int
     states: np.ndarray
-    length: int
+    start: Start
     source: Ids
 
     @property
@@ -118,10 +131,22 @@ class Beam:
         return int(np.count_nonzero(self.states[:, 0])) - 1
 
     def _at(self, step: int, slots: np.ndarray) -> list[DecodingPath]:
-        return [
-            DecodingPath(self.history, step, self.first + slot, self.first, self.length, self.source)
-            for slot in slots.tolist()
-        ]
+        return [DecodingPath(self.history, step, self.first + slot, self.source) for slot in slots.tolist()]
+
+
+class ForkedBeam(Beam):
+    """Of a search by forks, where a pass gives several states, and a path may end at any step."""
+
+    @property
+    def passes(self) -> int:
+        return 1 + len(self.start.rivals) + int(np.count_nonzero(self.states[: self._last]))
+
+    @cached_property
+    def finished(self) -> list[DecodingPath]:
+        return [path for step, held in enumerate(self.states) for path in self._at(step, held.nonzero()[0])]
+
+    def dropped(self) -> list[DecodingPath]:
+        return []
 
 
 class Trace:
@@ -129,14 +154,18 @@ class Trace:
 
     def __init__(self, states: list[SearchState], starts: Sequence[Start], beam: int, sources: Sequence[Ids]) -> None:
         self.states, self.starts, self.beam, self.sources = states, starts, beam, sources
-        tokens, *rest = (torch.stack([getattr(state, name) for state in states]) for name in History._fields)
-        self.download = Download(tokens.int(), *rest)
+        names = "tokens", "logp", "masked", "parent", "real", *["value"] * (states[0].value is not None)
+        tokens, logp, masked, parent, real, *value = (
+            torch.stack([getattr(one, name) for one in states]) for name in names
+        )
+        self.download = Download(tokens.int(), logp, masked, parent, real.sum(-1), *value)
 
     def beams(self) -> list[Beam]:
         """Wait for the copy, and give each start's beam."""
         history = History(*self.download.wait())
         states = history.masked.any(-1).reshape(len(history.masked), -1, self.beam)
+        kind = Beam if history.value is None else ForkedBeam
         return [
-            Beam(history, i * self.beam, states[:, i], len(start.target), self.sources[start.source])
+            kind(history, i * self.beam, states[:, i], start, self.sources[start.source])
             for i, start in enumerate(self.starts)
         ]

@@ -103,7 +103,7 @@ class ModelSystem:
         generator = Generator(Executor(open_network(model, placement)), settings)
         generator.check((row.number, row.asked) for row in rows)
         takes_steps = "steps" in USED_BY[str(generator.settings.method)] and settings.steps is None
-        steps = steps or [DEFAULT_STEPS]
+        steps = steps or [generator.settings.steps or DEFAULT_STEPS]
         self.settings = [replace(settings, steps=count) for count in steps if takes_steps] or [settings]
 
     def outputs(self, journal: Path | None) -> Iterator[Outputs]:

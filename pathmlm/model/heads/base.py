@@ -134,12 +134,19 @@ class Head(nn.Module):
         """
         raise NotImplementedError
 
-    def choose(self, features: Features, draw: Draw | None) -> tuple[Tensor, Tensor]:
-        """Pick or `draw` a candidate at each position. Returns its index, and all candidates' log-probabilities."""
+    def choose(self, features: Features, draw: Draw | None, ways: int) -> tuple[Tensor, Tensor]:
+        """Pick or `draw` a candidate at each position. Returns its index, and all candidates' log-probabilities.
+
+        Each row is chosen for in so many `ways`, which stand side by side in the result and in what `draw` is given.
+        """
         raise NotImplementedError
 
     def rank(self, features: Features) -> Ranking:
         """Rank the tokens of filled targets, for the `learned` order."""
+        raise NotImplementedError
+
+    def value(self, features: Features) -> Tensor:
+        """How good each filled target is, [rows]. Only the differences between one source's targets count."""
         raise NotImplementedError
 
     def forward(self, method: str, *arguments: object) -> Any:

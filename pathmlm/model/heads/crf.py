@@ -73,8 +73,8 @@ class CRFHead(Head):
     def losses(self, features: Features, objective: Any) -> dict[str, Loss]:
         return {"crf_loss": Loss(self.lattice(features).first_chain_loss().sum(), per="masks")}
 
-    def choose(self, features: Features, draw: Draw | None) -> tuple[Tensor, Tensor]:
-        return self.lattice(features).decode(draw)
+    def choose(self, features: Features, draw: Draw | None, ways: int) -> tuple[Tensor, Tensor]:
+        return Lattice(*(part.repeat_interleave(ways, 0) for part in self.lattice(features))).decode(draw)
 
     def lattice(self, features: Features) -> Lattice:
         """Where a position is not masked, its own token is its only candidate."""

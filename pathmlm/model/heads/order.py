@@ -8,7 +8,7 @@ from pathmlm.model.heads.base import Features, Head, Ranking, Sizes, unit
 
 
 class OrderHead(Head):
-    """A residual on each position's log-confidence, which starts at zero. `stage: order` trains it.
+    """A residual on each position's log-confidence, which starts at zero. Stored models may have one.
 
     The backbone predicts all masks independently. This head sees the tokens that were chosen, side by side, so it can
     tell when two of them clash; and it sees older tokens in their new context, so it can take one back.

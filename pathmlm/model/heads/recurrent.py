@@ -62,8 +62,11 @@ class RecurrentHead(Head):
         logp, _ = self._logp(candidates, content, features.tokens, previous, torch.zeros_like(previous[:, 0]))
         return {"recurrent_loss": Loss(-(logp[..., 0] * features.masked).sum(), per="masks")}
 
-    def choose(self, features: Features, draw: Draw | None) -> tuple[Tensor, Tensor]:
+    def choose(self, features: Features, draw: Draw | None, ways: int) -> tuple[Tensor, Tensor]:
         (candidates, content), chosen, found = self._candidates(features), features.tokens, []
+        if ways > 1:
+            content, chosen, *parts = (part.repeat_interleave(ways, 0) for part in (content, chosen, *candidates))
+            candidates = Candidates(*parts)
         previous = state = torch.zeros_like(candidates.inputs[:, 0])
         rows = torch.arange(len(chosen), device=chosen.device)
         for at in range(chosen.shape[1]):

@@ -11,6 +11,7 @@ from pathmlm.model.heads.length import LengthHead, LengthRegression
 from pathmlm.model.heads.order import OrderHead
 from pathmlm.model.heads.recurrent import RecurrentHead
 from pathmlm.model.heads.spans import SpanHead
+from pathmlm.model.heads.value import ValueHead
 
 HEADS: dict[str, type[Head]] = {
     "length": LengthHead,
@@ -19,6 +20,7 @@ HEADS: dict[str, type[Head]] = {
     "order": OrderHead,
     "spans": SpanHead,
     "recurrent": RecurrentHead,
+    "value": ValueHead,
 }
 
 

@@ -4,6 +4,7 @@
 run's settings and the files of a model folder except its weights.
 """
 
+import json
 import logging
 import pickle
 import tempfile
@@ -19,8 +20,9 @@ from transformers import AutoConfig
 from pathmlm.errors import InputError, check_version, first_line
 from pathmlm.files import WriteError, atomic, writing
 from pathmlm.model import lora
-from pathmlm.model.io.folder import blank_network, load_network, model_errors, save_description
+from pathmlm.model.io.folder import MANIFEST, blank_network, load_network, model_errors, read_manifest, save_description
 from pathmlm.model.network import Network
+from pathmlm.model.usage import Usage
 
 log = logging.getLogger(__name__)
 
@@ -166,6 +168,17 @@ def load_any(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool
     return network
 
 
+def stored_usage(name: str) -> Usage:
+    """That of the model which `load_any` would open, without its weights."""
+    path = Path(name) / "model" if _is_run(Path(name)) and Path(name, "model").is_dir() else Path(name)
+    if _is_run(path) or path.suffix == ".ckpt":
+        manifest = json.loads(checkpoint_at(path)[1]["pathmlm"]["files"][MANIFEST])
+    else:
+        with model_errors(name):
+            manifest = read_manifest(str(path) if path != Path(name) else name) or {}
+    return Usage(**manifest.get("usage", {}))
+
+
 def model_type(name: str) -> str:
     """The architecture of what `load_any` would open, such as `t5`."""
     if _is_run(Path(name)) or Path(name).suffix == ".ckpt":
@@ -175,4 +188,6 @@ def model_type(name: str) -> str:
 
 
 def _is_run(path: Path) -> bool:
-    return (path / "checkpoints").is_dir() and not (path / "config.json").exists()
+    """Also true of `fit`'s folder, once it has its model."""
+    has_parts = (path / "checkpoints").is_dir() or (path / "model" / MANIFEST).exists()
+    return has_parts and not (path / "config.json").exists()

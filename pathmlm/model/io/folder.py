@@ -5,6 +5,7 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -30,6 +31,7 @@ from pathmlm.model import architectures
 from pathmlm.model.autoregressive import AutoregressiveLayout, AutoregressiveNetwork, is_autoregressive
 from pathmlm.model.heads.registry import check_trusted
 from pathmlm.model.network import Network
+from pathmlm.model.usage import Usage
 from pathmlm.text.layout import CODECS, Attention, Layout
 from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
 
@@ -107,6 +109,7 @@ def save_description(network: Network, folder: Path) -> None:
         "heads": list(network.heads),
     }
     manifest |= {key: value for key, usual in OPTIONAL.items() if (value := getattr(layout, key, usual)) != usual}
+    manifest |= {"usage": asdict(network.usage)} if network.usage != Usage() else {}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
@@ -142,9 +145,12 @@ def network_around(name: str, backbone: PreTrainedModel, tokenizer: PreTrainedTo
     manifest = read_manifest(name) or {"layout": "text", "attention": "full", "heads": []}
     stored = {key: manifest[key] for key in OPTIONAL if key in manifest}
     stored |= {"version": manifest.get("format_version", LAYOUT_VERSION), "trained": "format_version" in manifest}
+    network: Network
     if is_autoregressive(backbone.config):
-        return AutoregressiveNetwork(backbone, AutoregressiveLayout(tokenizer, "pair", "causal", limit, **stored))
-    network = Network(backbone, Layout(tokenizer, manifest["layout"], manifest["attention"], limit, **stored))
+        network = AutoregressiveNetwork(backbone, AutoregressiveLayout(tokenizer, "pair", "causal", limit, **stored))
+    else:
+        network = Network(backbone, Layout(tokenizer, manifest["layout"], manifest["attention"], limit, **stored))
+    network.usage = Usage(**manifest.get("usage", {}))
     for head in manifest["heads"]:
         check_trusted(head)
         network.add_head(head)

@@ -77,6 +77,15 @@ class PackedBatch(NamedTuple):
         """With the targets' `tokens` [targets, width] put in their places."""
         return self._replace(ids=torch.where(self.cells < 0, self.ids, tokens.flatten()[self.cells.clamp(min=0)]))
 
+    def seeing(self, real: Tensor) -> Self:
+        """With the cells that are not `real` [targets, width] hidden from attention, as the device alone may know."""
+        *sources, group = self.groups
+        cached = group.keys.places[0, -1] - group.queries.places[0, -1]
+        cells = self.cells[(group.keys.places - cached).clamp(min=0)].masked_fill(group.keys.places < cached, -1)
+        visible = (cells < 0) | real.flatten()[cells.clamp(min=0)]
+        visible = visible if group.visible is None else visible & group.visible
+        return self._replace(groups=(*sources, group._replace(visible=visible)))
+
     def reading(self, read: Tensor, count: int) -> Self:
         """With logits wanted at `read`, which has at most `count` true cells. The count saves asking the device."""
         return self._replace(read=read, read_cells=read.flatten().nonzero_static(size=count, fill_value=0)[:, 0])

@@ -46,7 +46,7 @@ class Evaluation(Callback):
 
     def __init__(self, stage: Stage, tasks: "Tasks | None", samples: int = 0, in_terminal: bool = False) -> None:
         self.config, self.tasks, self.in_terminal = stage.config.evaluation, tasks, in_terminal
-        self.decoding, validation = Decoding(steps=stage.validation_steps), stage.splits.validation
+        self.decoding, validation = Decoding(stage.validation_steps, paths=1), stage.splits.validation
         self.own_metrics = own_metrics(self.config.metrics, "evaluation.metrics")
         if validation is None and (self.config.sources or tasks):
             raise InputError("evaluation.* runs with validation. Set data.validation or data.holdout.")
@@ -122,5 +122,5 @@ class Ranks(Executor):
 
 @contextmanager
 def _on_all_ranks(trainer: Trainer, module: StageModule) -> Iterator[Executor]:
-    with module.decoder() as network, torch.compiler.set_stance("force_eager"):  # compiling would take longer
+    with module.decoder() as network:
         yield Ranks(network, trainer)

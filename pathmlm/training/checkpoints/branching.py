@@ -25,14 +25,22 @@ FREE_ON_RESUME = (
     *("data.cache_dir", "data.micro_batch_size", "data.validation", "data.workers"),
     *("dry_run", "evaluation.", "format_version", "resume", "run_dir"),
     *("model.activation_checkpointing", "model.compile", "optimizer.schedule_start", "optimizer.schedule_steps"),
-    *("order.cache_dir", "path.teacher.cache_dir"),
+    "path.teacher.cache_dir",
 )
 """The beginnings of the settings that may differ from a checkpoint's."""
 FREE_IN_A_BRANCH = (
-    *("checkpoint.", "data.", "objective.", "optimizer.", "order.", "path.", "model.dropout", "seed"),
+    *("checkpoint.", "data.", "objective.", "optimizer.", "path.", "preference.", "model.dropout", "seed"),
     *("trainer.gradient_clip_val", "the teacher's hash", DATA_HASH),
 )
-NEW_DATA = ("data.", "order.sources", "path.teacher.", "seed", "the teacher's hash", DATA_HASH)
+NEW_DATA = (
+    "data.",
+    "preference.sources",
+    "preference.new_sources",
+    "path.teacher.",
+    "seed",
+    "the teacher's hash",
+    DATA_HASH,
+)
 """With any of these changed, except the batch size, a place in the earlier data means nothing."""
 
 

@@ -26,8 +26,8 @@ def new_run_defaults(given: Mapping[str, Any]) -> dict[str, object]:
     defaults = {key: value for key, value in flatten(asdict(TrainConfig())).items() if key in KEPT}
     if given["format_version"] == 1:  # which stored all settings but those that were null
         return defaults | {"model.dropout": None}
-    if given["stage"] == "order":
-        defaults["optimizer.head_learning_rate"] = 1e-3
+    if given["stage"] == "preference":
+        defaults |= {"optimizer.learning_rate": 3e-5, "optimizer.head_learning_rate": 1e-3}
     elif given["stage"] == "path":
         takes_floor = given["objective.name"] == "uniform" and given["objective.weighting"] == "mean"
         defaults |= {"optimizer.learning_rate": 2e-4, "objective.min_rate": 0.25 * takes_floor}

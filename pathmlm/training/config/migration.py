@@ -10,6 +10,8 @@ import yaml
 log = logging.getLogger(__name__)
 
 RETIRED = ("path.noise", "path.spacing", "path.order_target", "path.order_weight")
+ORDER_STAGE = ("steps", "sources", "reward")
+"""The `order.*` settings that the preference stage has too."""
 REPLACED = {
     ("path.teacher.choice", "rescore"): "stored",
     ("evaluation.scorer", "learned"): "path",
@@ -19,13 +21,20 @@ REPLACED = {
 
 def migrated(settings: Mapping[str, Any], origin: object) -> dict[str, Any]:
     """Flat `settings` in today's keys and values. What would now train differently gets a warning, naming `origin`."""
-    result = {key: value for key, value in settings.items() if key not in RETIRED}
+    result = {key: value for key, value in settings.items() if key not in RETIRED and not key.startswith("order.")}
+    if result.get("stage") == "order":
+        log.warning(
+            "%s: `stage: order` is now `stage: preference`, which trains a value head. Any order head stays as it is.",
+            origin,
+        )
+        result |= {f"preference.{key}": settings[f"order.{key}"] for key in ORDER_STAGE if f"order.{key}" in settings}
+        result |= {"stage": "preference", "preference.winner_weight": 0.0}
     if result.get("path.pairs") == "search":
         in_path_stage, weight = result.get("stage", "path") == "path", result.get("path.preference_weight", 0.5)
         if in_path_stage and (weight or result.get("path.order_head", True)):
             log.warning(
                 "%s learnt an order from noisy pairs, which the path stage no longer does. The rest of its training "
-                "goes on, and any order head stays as it is. Train that with `stage: order`.",
+                "goes on, and any order head stays as it is.",
                 origin,
             )
         result["path.pairs"] = "random"

@@ -53,7 +53,7 @@ class PathConfig:
     """Path optimisation (`stage: path`)."""
 
     steps: int = 4
-    """The number of decoding steps that validation uses, and that the model's card shows."""
+    """The number of decoding steps that validation uses, and that the model then takes by default."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
     reward: str = "bleu"
     """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function."""
@@ -63,7 +63,7 @@ class PathConfig:
     pair_every: int = 8
     """Roll out a pair of paths for every so-manyth example of a step."""
     order_head: bool = False
-    """Keep the starting model's order head as it is, though training outdates it. `stage: order` trains one."""
+    """Keep the starting model's order head as it is, though training outdates it."""
     preference_weight: float = 0.5
     """The weight of the preference loss."""
     likelihood: Literal["masked", "path"] = "masked"
@@ -96,32 +96,27 @@ class PathConfig:
 
 
 @dataclass
-class OrderConfig:
-    """Learning the order from preferences, with the rest of the model frozen (`stage: order`)."""
+class PreferenceConfig:
+    """Learning which whole paths to prefer (`stage: preference`)."""
 
-    steps: int = 4
-    """The number of decoding steps to optimise for."""
+    steps: int = 2
+    """The decoding steps of a rollout, and of validation."""
+    paths: int = 8
+    """The beam of a rollout."""
     sources: int | None = None
-    """How many training sources to roll out, each only once. Default: all."""
-    group_size: int = 4
-    """In how many ways each choice of what to keep is made. One of them is the starting order's."""
-    noise: float = 0.5
-    """The scale of the Gumbel noise that makes the others."""
-    spacing: tuple[float, float] = (2.0, 1.0)
-    """Where a new order head's penalties beside a kept token start. At (0, 0) it starts as the confidence order."""
+    """How many training sources to roll out. Default: all."""
+    new_sources: int = 0
+    """How many more to make, as for path.teacher.new_sources. The model has not trained on these."""
     reward: str = "bleu"
     """As path.reward."""
-    preference_weight: float = 1.0
-    """The weight of the preference loss."""
-    support_weight: float = 1.0
-    """The weight of predicting, for each token, how far the references hold its n-grams."""
-    cache_dir: str = "runs/rollout-cache"
-    """Where the rollouts are kept. Runs may share it."""
+    fault_price: float = 0.1
+    """Taken from the reward of a text that is not `complete`, and again if it is `repeating`."""
+    winner_weight: float = 1.0
+    """The weight of learning to write each source's winning path. At 0 only the value head is trained."""
+    trust: float = 0.1
+    """TRIAL"""
 
     def problems(self) -> Iterator[str]:
-        yield from at_least(2, self, "steps", "group_size", prefix="order.")
-        yield from at_least(1, self, "sources", prefix="order.")
-        yield from at_least(0.001, self, "noise", prefix="order.")
-        yield from at_least(0, self, "preference_weight", "support_weight", prefix="order.")
-        if not self.preference_weight and not self.support_weight:
-            yield "there is nothing to learn. Raise order.preference_weight or order.support_weight."
+        yield from at_least(2, self, "paths", prefix="preference.")
+        yield from at_least(1, self, "steps", "sources", prefix="preference.")
+        yield from at_least(0, self, "new_sources", "fault_price", "winner_weight", prefix="preference.")

@@ -8,7 +8,7 @@ from pathmlm import plugins
 from pathmlm.data.schema.columns import Columns, QuestionColumns
 from pathmlm.errors import at_least
 from pathmlm.scoring.config import SCORER_NAMES
-from pathmlm.training.config.path import OrderConfig, PathConfig
+from pathmlm.training.config.path import PathConfig, PreferenceConfig
 
 FORMAT_VERSION = 2
 MASKING_NAMES = ("uniform", "bert", "prefix_suffix")
@@ -169,7 +169,7 @@ class OptimizerConfig:
     learning_rate: float = 1e-4
     """The model's peak learning rate. Default: 2e-4 in the path stage, 1e-3 for a T5, 3e-4 for a GPT-2, else 1e-4."""
     head_learning_rate: float = 2e-3
-    """The peak learning rate of pathmlm's own heads. Default: 1e-3 in the order stage, else 2e-3."""
+    """The peak learning rate of pathmlm's own heads. Default: 1e-3 in the preference stage, else 2e-3."""
     weight_decay: float = 0.01
     """Applied to matrices, not to biases or norms."""
     betas: tuple[float, float] = (0.9, 0.98)
@@ -266,9 +266,10 @@ class EvaluationConfig:
 class TrainConfig:
     """Fine-tune a masked language model, or optimise its paths."""
 
-    stage: Literal["finetune", "path", "order", "autoregressive"] = "finetune"
-    """`finetune` trains a masked LM on the data's targets. `path` distils a teacher into it, for few steps. `order`
-    teaches it which paths to prefer. `autoregressive` fine-tunes a causal or encoder-decoder model, as a teacher."""
+    stage: Literal["finetune", "path", "preference", "autoregressive"] = "finetune"
+    """`finetune` trains a masked LM on the data's targets. `path` distils a teacher into it, for few steps.
+    `preference` teaches it which paths to prefer. `autoregressive` fine-tunes a causal or encoder-decoder model, as a
+    teacher."""
     run_dir: str = "runs/default"
     """The run's folder. The same command again resumes it."""
     seed: int = 0
@@ -285,7 +286,7 @@ class TrainConfig:
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     path: PathConfig = field(default_factory=PathConfig)
-    order: OrderConfig = field(default_factory=OrderConfig)
+    preference: PreferenceConfig = field(default_factory=PreferenceConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
 

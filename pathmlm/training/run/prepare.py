@@ -84,7 +84,7 @@ class PreparedRun:
         self.evaluation = Evaluation(self.stage, tasks, samples, self.shows_progress)
         self.schedule = self._plan_schedule(devices)
         self.module = StageModule(self.stage.network, config)
-        self.module.stage = self.stage
+        self.module.stage, self.stage.decoder = self.stage, self.module.decoder
         self.module.learning_rate = plan_learning_rate(config.optimizer, self.schedule.steps, checkpoint)
 
     @property

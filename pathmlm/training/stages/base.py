@@ -1,7 +1,8 @@
 """A stage of training. This one is fine-tuning; the others override parts of it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager
+from dataclasses import asdict, replace
 from functools import partial
 
 import torch
@@ -11,15 +12,18 @@ from more_itertools import batched
 from pathmlm.data.cache.store import Store
 from pathmlm.data.collate import Batch, Collator
 from pathmlm.data.sampling.sampler import Item, Position, from_store, from_streams
+from pathmlm.data.schema.columns import Columns
 from pathmlm.errors import InputError, refuse, unknown
 from pathmlm.evaluation.metrics import GENERATION_METRICS, own_metrics
 from pathmlm.model.heads.base import Loss
 from pathmlm.model.heads.registry import HEADS, head_class
 from pathmlm.model.network import Network
+from pathmlm.model.usage import Usage
 from pathmlm.objectives.masked_lm import masked_lm_losses, pack_masked
 from pathmlm.objectives.masking import masking_for, with_blanks
 from pathmlm.randomness import seed_at
 from pathmlm.training.config.train import CheckpointConfig, TrainConfig
+from pathmlm.training.stages.new_sources import with_new_sources
 from pathmlm.training.stages.slots import choose_codec, shortlist_of
 from pathmlm.training.stages.splits import Corpora, Splits, tokenize
 from pathmlm.training.stages.starting_model import layout_kind, masked_lm, set_heads, set_up_network
@@ -37,6 +41,8 @@ class Stage:
     corpora: Corpora
     network: Network
     splits: Splits
+    decoder: Callable[[], AbstractContextManager[Network]]
+    """Gives the present weights to decode with."""
 
     loss_names: tuple[str, ...] = ("masked_loss", "accuracy")
     """What its validation reports beside the heads' losses. The first decides the best checkpoint by default."""
@@ -44,8 +50,12 @@ class Stage:
     """What some of its runs log."""
     default_sources = 0
     """How many validation sources are decoded, unless evaluation.sources says."""
+    usual_paths: int | None = None
+    """How many paths its model decodes by default."""
     sets_slots = True
     """Whether the run decides what slots hold: added characters, spans, blanks and the shortlist."""
+    rolls_out = False
+    """Whether its losses decode with the present weights."""
     writes = True
     """Whether the model learns to write, so that validation can show its texts."""
 
@@ -68,7 +78,7 @@ class Stage:
             yield "data.weights mixes the data's own targets, and this stage trains on outputs. Leave it out."
         if config.objective.shortlist and config.data.streaming and not self.picks_sources:
             yield "objective.shortlist needs all targets, which data.streaming does not read. Leave it out."
-        for name in ("path", "order"):
+        for name in ("path", "preference"):
             if name != config.stage and getattr(config, name) != getattr(TrainConfig(), name):
                 yield f"the {name}.* settings apply only with `stage: {name}`. Set it, or leave them out."
 
@@ -94,7 +104,7 @@ class Stage:
 
     @property
     def validation_steps(self) -> int | None:
-        own = {"path": self.config.path.steps, "order": self.config.order.steps}
+        own = {"path": self.config.path.steps, "preference": self.config.preference.steps}
         return self.config.evaluation.steps or own.get(self.config.stage)
 
     def open(self, corpora: Corpora) -> dict[str, str]:
@@ -117,6 +127,8 @@ class Stage:
             self.data_notes = choose_codec(self.network, self.corpora, spans, resumed or was_on_pairs)
         self.splits = tokenize(self.corpora, self.config, self.network.layout, self.source_limit, self.needs_references)
         self.fit_to_data(resumed)
+        columns = asdict(self.config.data.columns).items() - asdict(Columns()).items()
+        self.network.usage = Usage(self.validation_steps, self.usual_paths, dict(sorted(columns)))
 
     def fit_to_data(self, resumed: bool) -> None:
         """Complete the network, once the training examples are known."""
@@ -124,6 +136,13 @@ class Stage:
         if self.sets_slots and not resumed:
             wanted, usual = self.config.objective.blanks, "recurrent" in self.network.heads and not self.keeps_reference
             self.network.layout = replace(self.network.layout, blanks=usual if wanted is None else wanted)
+
+    def add_sources(self, count: int, purpose: str) -> None:
+        """Add new sources to those that it trains on. Another `purpose` gives others."""
+        own = self.source_count
+        self.splits = with_new_sources(self.splits, self.network.layout, count, self.source_limit, purpose)
+        self.source_limit = None
+        self.data_notes.append(f"Made {self.source_count - own} of the {count} new sources that were asked for.")
 
     def usual_heads(self) -> Sequence[str]:
         """Those of `OPTIONAL_HEADS` that a new run on pairs gets, unless the settings say."""

@@ -4,15 +4,15 @@ from pathmlm.errors import InputError, refuse
 from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.stages.autoregressive import AutoregressiveStage
 from pathmlm.training.stages.base import Stage
-from pathmlm.training.stages.order import OrderStage
 from pathmlm.training.stages.path.stage import PathStage
+from pathmlm.training.stages.preference import PreferenceStage
 from pathmlm.training.stages.questions import QuestionStage
 from pathmlm.training.stages.splits import open_corpora
 
 STAGES: dict[str, type[Stage]] = {
     "finetune": Stage,
     "path": PathStage,
-    "order": OrderStage,
+    "preference": PreferenceStage,
     "autoregressive": AutoregressiveStage,
 }
 

@@ -113,7 +113,7 @@ def test_rows_that_an_earlier_stage_trained_on_cannot_be_held_out(runs, refused)
 
 def test_damaged_caches_are_made_again(runs):
     runs.model = runs.train("base", "--trainer.max_steps", 1)
-    stages = {stage: ("--stage", stage, "--trainer.max_steps", 1) for stage in ("path", "order")}
+    stages = {stage: ("--stage", stage, "--trainer.max_steps", 1) for stage in ("path", "preference")}
     for stage, flags in stages.items():
         runs.train(stage, *flags)
     files = [

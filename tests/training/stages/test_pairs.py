@@ -7,7 +7,7 @@ from more_itertools import batched
 
 from pathmlm.data.collate import Batch, Counts, MaskedExample
 from pathmlm.training.config.path import PathConfig
-from pathmlm.training.stages.path.preference import PathPairs, path_likelihood
+from pathmlm.training.stages.path.pairs import PathPairs, path_likelihood
 from tests.tiny import Plain, targets_of
 
 TARGETS = ["It will be rainy and 12 degrees in Oslo on Monday.", "Expect rain in Oslo on Monday."]

@@ -14,7 +14,7 @@ from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.sampling import AllowedTokens
-from pathmlm.training.stages.path.new_sources import with_new_sources
+from pathmlm.training.stages.new_sources import with_new_sources
 from tests.tiny import as_copying_model, write_rows
 
 
@@ -123,7 +123,10 @@ def test_a_run_with_spans_resumes_bit_for_bit_and_later_stages_take_its_model(ru
     runs.train("broken", *flags)
     runs.model = runs.train("unbroken", *flags)
     runs.assert_same("broken", "unbroken")
-    for stage in (("path", "--path.pairs", "random", "--path.teacher.steps", 2), ("order", "--order.sources", 4)):
+    for stage in (
+        ("path", "--path.pairs", "random", "--path.teacher.steps", 2),
+        ("preference", "--preference.sources", 4),
+    ):
         model = runs.train(stage[0], "--trainer.max_steps", 1, "--stage", *stage)
         assert "spans" in json.loads((model / "pathmlm.json").read_text())["heads"]
 

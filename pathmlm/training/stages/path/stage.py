@@ -1,6 +1,5 @@
 """The path stage: distillation from a teacher for few decoding steps, and optionally preferences between paths."""
 
-import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,11 +8,9 @@ from functools import cached_property
 import torch
 from lightning import Trainer
 
-from pathmlm.data.cache.store import TEMPORARY, Store
+from pathmlm.data.cache.store import Store
 from pathmlm.data.collate import Batch
-from pathmlm.data.schema.prompts import text_of
 from pathmlm.errors import InputError
-from pathmlm.files import writing
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
 from pathmlm.model.autoregressive import require_masked
@@ -26,8 +23,7 @@ from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.stages.base import Stage
 from pathmlm.training.stages.path.distillation import SOURCES_PER_FILE, distil
-from pathmlm.training.stages.path.new_sources import with_new_sources
-from pathmlm.training.stages.path.preference import METRICS, PathPairs
+from pathmlm.training.stages.path.pairs import METRICS, PathPairs
 from pathmlm.training.stages.path.teacher import OtherTeacher, Teacher, teaching_method
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.splits import Corpora
@@ -83,21 +79,7 @@ class PathStage(Stage):
     def fit_to_data(self, resumed: bool) -> None:
         super().fit_to_data(resumed)
         if (count := self.config.path.teacher.new_sources) and self.picks_sources:
-            splits, layout, own = self.splits, self.network.layout, self.source_count
-            unseen = {row.source or "" for row in splits.held_out}
-            unseen |= (
-                {text_of(splits.validation.prompt(one)) for one in splits.validation.sources(None)}
-                if splits.validation
-                else set()
-            )
-            with writing(TEMPORARY, sqlite3.OperationalError):
-                train = with_new_sources(splits.train, layout, count, self.source_limit, unseen)
-            longest = max(len(source) + len(target) for source, target in train.examples())
-            self.splits, self.source_limit = replace(splits, train=train, longest=longest), None
-            self.data_notes = [
-                *self.data_notes,
-                f"Made {len(train) - own} of the {count} new sources that were asked for.",
-            ]
+            self.add_sources(count, "new source")
         if self.keeps_reference or not self.config.path.teacher.model:  # it reads the student's tokens
             add_characters(self.reference, self.network.layout.characters)
             if self.reference.layout.copies != self.network.layout.copies:
@@ -115,10 +97,7 @@ class PathStage(Stage):
         if not self.config.path.order_head:
             return super().heads(resumed)
         if "order" not in self.network.heads:
-            raise InputError(
-                f"{self.config.model.name} has no order head to keep. Set path.order_head to false, and then train one "
-                "with `stage: order`."
-            )
+            raise InputError(f"{self.config.model.name} has no order head to keep. Set path.order_head to false.")
         self.network.heads["order"].requires_grad_(False)
         return [*super().heads(resumed), "order"]
 

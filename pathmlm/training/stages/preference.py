@@ -1,0 +1,167 @@
+"""The stage that teaches a model which whole paths to prefer.
+
+In each step the model searches with its present weights, and every text in the beam gets a reward. The value head
+learns to rank those texts, and the network learns to write the winner in one path.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+import numpy as np
+import torch
+from lightning import Trainer
+
+from pathmlm.data.cache.store import Example, Store
+from pathmlm.data.collate import Batch, Collator, Counts, MaskedExample
+from pathmlm.data.sampling.sampler import Item
+from pathmlm.decoding.config import Decoding
+from pathmlm.decoding.methods.base import Job
+from pathmlm.decoding.methods.parallel import Parallel
+from pathmlm.decoding.search.engine import features_of
+from pathmlm.decoding.search.trace import DecodingPath, Trace
+from pathmlm.errors import InputError
+from pathmlm.evaluation.faults import is_complete, repeats
+from pathmlm.model.heads.base import Loss
+from pathmlm.model.network import Network
+from pathmlm.model.runtime.transfer import to_device, upload
+from pathmlm.objectives.losses import ranking_loss
+from pathmlm.objectives.masked_lm import masked_lm_losses, pack_masked
+from pathmlm.objectives.masking import uniform, with_blanks
+from pathmlm.randomness import rng_at
+from pathmlm.text.layout import Layout
+from pathmlm.training.config.train import ObjectiveConfig, TrainConfig
+from pathmlm.training.stages.base import Stage
+from pathmlm.training.stages.rewards import find_reward
+from pathmlm.training.stages.splits import Corpora
+
+
+class PreferenceStage(Stage):
+    loss_names = ("reward", "best_reward", "value_loss", "preference_accuracy", "likelihood_accuracy")
+    other_metrics = Stage.loss_names
+    default_sources, usual_paths, sets_slots, rolls_out = 64, 4, False, True
+
+    def __init__(self, config: TrainConfig) -> None:
+        super().__init__(config)
+        self.needs_references = self.picks_sources = True
+        self.source_limit = config.preference.sources
+
+    def problems(self) -> Iterator[str]:
+        config = self.config
+        yield from (*super().problems(), *config.preference.problems())
+        if config.objective != ObjectiveConfig() or config.model.from_scratch or config.model.attention != "auto":
+            yield (
+                "`stage: preference` keeps the model's slots, heads and attention. Leave out objective.*, "
+                "model.attention and model.from_scratch."
+            )
+        if config.data.streaming and config.preference.sources is None:
+            yield "not all of a stream can be rolled out. Set preference.sources."
+
+    def open(self, corpora: Corpora) -> dict[str, str]:
+        if corpora.kind != "pair":
+            raise InputError(f"`stage: preference` needs rows with a source, and {corpora.name} has none.")
+        self.reward = find_reward(self.config.preference.reward, "preference.reward")
+        return super().open(corpora)
+
+    def first_network(self) -> Network:
+        if "length" not in (network := super().first_network()).heads:
+            raise InputError(f"{self.config.model.name} was not trained on pairs. Train it before `stage: preference`.")
+        return network
+
+    def fit_to_data(self, resumed: bool) -> None:
+        super().fit_to_data(resumed)
+        if count := self.config.preference.new_sources:
+            self.add_sources(count, "preference")
+        if not self.config.preference.winner_weight:
+            self.network.requires_grad_(False).heads["value"].requires_grad_(True)
+
+    def heads(self, resumed: bool) -> list[str]:
+        """An order head stays only where the network does not change under it."""
+        outdated = ("value", "order") if self.config.preference.winner_weight else ("value",)
+        return [*(name for name in self.network.heads if name not in outdated), "value"]
+
+    @property
+    def epoch_size(self) -> int:
+        return self.source_count
+
+    def targets(self, trainer: Trainer) -> Store:
+        store, data = Store.create(), self.splits.train
+        for source in data.sources(self.source_limit):
+            store.add(Example(source, data.target(source)))
+        return store.finish()
+
+    def validation_items(self, store: Store) -> Iterator[Item]:
+        return (Item([Example(one, store.target(one))], (), store.references(one)) for one in store.sources(None))
+
+    def collator(self, micro_size: int) -> Collator:
+        """The references' masks are only counted: they are the denominator of the winners' loss."""
+        return Collator(self.network.layout, _masking, len, micro_size)
+
+    def losses(self, batch: Batch) -> dict[str, Loss]:
+        trace, config = self._roll_out(batch.rows), self.config.preference
+        states = [features_of(state) for state in trace.states]
+        rewards, winners = np.full((len(batch.rows), len(states), config.paths), np.nan, np.float32), []
+        for own, row, beam in zip(rewards, batch.rows, trace.beams(), strict=True):
+            found = self._rewards(row, beam.finished)
+            own[beam.states] = found
+            winners.append(
+                beam.finished[
+                    np.argmax([one + config.trust * path.score for one, path in zip(found, beam.finished, strict=True)])
+                ]
+            )
+
+        def by_source(values: Sequence[torch.Tensor]) -> torch.Tensor:
+            return torch.cat([one.view(len(rewards), -1) for one in values], dim=1)
+
+        reward = upload(rewards.reshape(len(rewards), -1), self.network.device)
+        value = by_source([self.network.run_heads("value", features)[-1] for features in states])
+        likelihood = by_source([features.logp.sum(-1) for features in states])
+        better, exists = reward[:, :, None] > reward[:, None], reward.isfinite()
+        picked = reward.gather(1, value.masked_fill(~exists, -torch.inf).argmax(-1, keepdim=True))
+        losses = {
+            "value_loss": Loss(ranking_loss(value, reward).sum()),
+            "reward": Loss(picked.sum(), weight=0),
+            "best_reward": Loss(float(np.nanmax(rewards, (1, 2)).sum()), weight=0),
+        }
+        for name, score in (("preference_accuracy", value), ("likelihood_accuracy", likelihood)):
+            losses[name] = Loss((better & (score[:, :, None] > score[:, None])).sum(), weight=0, divisor=better.sum())
+        return losses | (self._winner_losses(batch.rows, winners) if config.winner_weight else {})
+
+    def _roll_out(self, rows: Sequence[MaskedExample]) -> Trace:
+        config = self.config.preference
+        with self.decoder() as network:
+            method = Parallel(network, Decoding(config.steps, config.paths))
+            method.engine.keeps_hidden = True
+            sources, index = network.sources([row.source for row in rows])
+            targets = method.likeliest_targets(sources)
+            starts = [method.starts(Job(sources.rows[at], None), at, list(targets[at]))[0] for at in index.tolist()]
+            return method.engine.search(sources, starts)
+
+    def _rewards(self, row: MaskedExample, paths: Sequence[DecodingPath]) -> list[float]:
+        layout, price = self.network.layout, self.config.preference.fault_price
+        judged_by = tuple(row.references), layout.source_text(row.source)
+
+        @cache
+        def reward(slots: tuple[int, ...]) -> float:
+            text = layout.codec.decode(slots, row.source)
+            faults = price and (not is_complete(text, *judged_by)) + repeats(text, *judged_by)
+            return self.reward(text, *judged_by) - price * faults
+
+        return [reward(layout.without_blanks(path.tokens)) for path in paths]
+
+    def _winner_losses(self, rows: Sequence[MaskedExample], winners: Sequence[DecodingPath]) -> dict[str, Loss]:
+        layout, weight = self.network.layout, self.config.preference.winner_weight
+        examples = [
+            _masking(Example(row.source, layout.without_blanks(path.tokens)), layout, rng_at("winner", row.seed))
+            for row, path in zip(rows, winners, strict=True)
+        ]
+        tensors, masks = to_device(pack_masked(layout, examples), self.network.device), Counts.of(examples).masks
+        return {
+            name: loss._replace(weight=weight * loss.weight, divisor=masks if loss.per == "masks" else loss.divisor)
+            for name, loss in masked_lm_losses(self.network, tensors, self.config.objective).items()
+        }
+
+
+def _masking(example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
+    """Half of the targets are masked whole, since every path begins so."""
+    masking = partial(uniform, min_rate=1.0 if rng.random() < 0.5 else 0.25)
+    return with_blanks(masking, example, layout, rng) if layout.blanks else masking(example, layout, rng)

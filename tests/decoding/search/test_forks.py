@@ -1,0 +1,107 @@
+"""The search by forks, against one sequence at a time through transformers' own forward pass."""
+
+import numpy as np
+import pytest
+import torch
+
+from pathmlm import PathMLM
+from pathmlm.decoding.config import Decoding
+from pathmlm.decoding.methods.base import Job
+from pathmlm.decoding.methods.parallel import Parallel
+from pathmlm.decoding.search.forks import LATENESS
+from pathmlm.views.frames import Frame, PathFrames, lead
+from tests.counting import counted
+from tests.tiny import (
+    ROWS,
+    SOURCES,
+    Plain,
+    as_copying_model,
+    as_pair_model,
+    assert_same_results,
+    with_crf_head,
+    with_recurrent_head,
+    with_value_head,
+)
+
+
+def outcomes(network, **settings):
+    method = Parallel(network, Decoding(**settings))
+    return method.search([Job(source, method.target) for source in network.layout.sources(SOURCES)])
+
+
+def test_forks_change_the_greedy_text_at_its_closest_calls(network):
+    layout, length = network.layout, 5
+    for outcome in outcomes(network, length=length, steps=1, paths=3, proposals="forks"):
+        logp = Plain(network).logp(outcome.best.source, layout.blank(length)).numpy()
+        allowed = np.isin(np.arange(logp.shape[1]), layout.ordinary_ids) + np.zeros((length, 1), bool)
+        allowed[-1, layout.sep_id] = True
+        ranked = np.where(allowed, -logp, np.inf).argsort(1)
+        greedy = ranked[:, 0].tolist()
+        gaps = {
+            (at, token): logp[at, greedy[at]] - logp[at, token] for at in range(length) for token in ranked[at, 1:4]
+        }
+        closest = sorted(gaps, key=lambda call: gaps[call] + LATENESS * (call[0] + 1) / length)[:5]
+        forks = [(*greedy[:at], token, *greedy[at + 1 :]) for at, token in sorted(closest, key=gaps.get)[:2]]
+        assert [path.tokens for path in outcome.ranked] == [tuple(greedy), *forks] and outcome.passes == 1
+
+
+@pytest.mark.parametrize("attention", ["prefix", "full"])
+def test_lengths_share_a_beam_and_each_state_is_predicted_as_if_alone(tiny, attention):
+    network, moved = with_value_head(as_pair_model(tiny("roberta"), attention)), 0
+    for outcome in outcomes(network, steps=3, paths=4):
+        assert len(outcome.starts) == 1 and outcome.passes == 12
+        assert [path.score for path in outcome.ranked] == sorted((p.score for p in outcome.candidates), reverse=True)
+        for path in outcome.candidates:
+            tokens, masked = path.steps.tokens[-1], path.steps.masked[-1]
+            logp = Plain(network).logp(path.source, np.where(masked, network.layout.mask_id, tokens).tolist())
+            expected = logp[np.arange(path.length), tokens].numpy()
+            assert path.steps.logp[-1][masked] == pytest.approx(expected[masked], abs=1e-4)
+            moved += path.last and path.length < max(
+                map(len, (outcome.starts[0].start.target, *outcome.starts[0].start.rivals))
+            )
+    assert moved
+
+
+@pytest.fixture(scope="module", params=[with_recurrent_head, with_crf_head])
+def lm(request, tiny):
+    return PathMLM(with_value_head(request.param(as_copying_model(tiny("roberta", num_hidden_layers=1)))).optimized())
+
+
+def test_results_do_not_depend_on_the_batch_and_follow_the_value(lm):
+    found = lm.generate(SOURCES, steps=2, paths=4, n_best=3)
+    assert_same_results(found, lm.generate(SOURCES, steps=2, paths=4, n_best=3, batch_size=1), 1e-3)
+    for one in found:
+        scores = [own.score for own in (one, *one.alternatives)]
+        assert len(scores) == 3 and scores == sorted(scores, reverse=True) and "The winner led" in one._repr_html_()
+
+
+def test_constraints_hold_on_every_path(lm):
+    for one in lm.generate(SOURCES, steps=2, n_best=4, starts_with="expect", include="rain", exclude="in"):
+        for text in (own.text for own in (one, *one.alternatives)):
+            assert text.startswith("expect") and "rain" in text and "in" not in text.split()
+
+
+def test_it_adds_no_wait_and_no_work_for_each_row(lm):
+    counts = []
+    for rows, paths in ((4, 1), (4, 3), (32, 3)):
+        with counted() as own:
+            lm.generate([row["source"] for row in ROWS[:rows]], length=6, steps=3, paths=paths)
+        counts.append(own)
+    assert {len(own.waits) for own in counts} == {1} and counts[2].operations <= 1.5 * counts[1].operations
+
+
+def test_a_new_value_head_gives_the_summed_log_probability(tiny):
+    network = as_pair_model(tiny("bert"))
+    network.add_head("value")
+    with torch.no_grad():
+        best = outcomes(network, steps=2, paths=2)[0].best
+    assert best.score == pytest.approx(best.steps.logp[-1].sum(), abs=1e-4)
+
+
+def test_the_page_tells_where_the_winner_pulled_ahead():
+    def path(last, *values):
+        return PathFrames((Frame(("Rain", last), (), ()),) * len(values), values[-1], True, values)
+
+    assert lead(path(" today", 1, 2, 5), [path(" <b>", 3, 1), path(" now", 0)]) == (
+        "The winner led from step 2 on. It ends 4.00 ahead of the next path, and has “today” where that has “<b>”."
+    )
