@@ -1,6 +1,6 @@
 """Non-autoregressive generation and zero-shot scoring with masked language models.
 
-Start with `pathmlm.load` or `pathmlm.train`. The names in `__all__` are the public Python interface, with those in
+Start with `pathmlm.fit` or `pathmlm.load`. The names in `__all__` are the public Python interface, with those in
 the `__all__` of `pathmlm.training` and `pathmlm.plugins`. All else is internal.
 """
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pathmlm.errors import InputError
 
 if TYPE_CHECKING:
-    from pathmlm.api import PathMLM, load, train
+    from pathmlm.api import PathMLM, fit, load, train
     from pathmlm.decoding.results import Generation
     from pathmlm.model.heads.base import Features, Head, Loss, Ranking, Sizes, SourceStates
 
@@ -24,6 +24,7 @@ __all__ = [
     "Ranking",
     "Sizes",
     "SourceStates",
+    "fit",
     "load",
     "train",
 ]

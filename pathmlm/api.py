@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from inspect import Parameter, cleandoc, signature
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import torch
 
-from pathmlm.data.readers.in_memory import Rows
+from pathmlm.data.readers.in_memory import Rows, as_data_set
 from pathmlm.data.schema.prompts import Messages, source_from, text_of
 from pathmlm.data.schema.questions import question_prompt
 from pathmlm.decoding.config import CONSTRAINTS, LISTS, NOT_FOR_FILLING, Decoding
@@ -19,16 +20,31 @@ from pathmlm.inference.devices import Executor
 from pathmlm.inference.loading import choose_placement, open_network
 from pathmlm.model.autoregressive import require_masked
 from pathmlm.model.heads.base import Features, Head, Loss, Ranking, Sizes, SourceStates
+from pathmlm.model.io.folder import downloaded
 from pathmlm.model.network import Network
+from pathmlm.pipeline.config import NO_TEACHER, FitConfig
 from pathmlm.scoring.config import Scoring
 from pathmlm.settings import descriptions, settings_from
 from pathmlm.text.questions import MAX_OPTIONS
+from pathmlm.training.config.train import flatten
 
 if TYPE_CHECKING:
     from lightning import Callback
     from lm_eval.api.model import LM
 
-__all__ = ["Features", "Generation", "Head", "Loss", "PathMLM", "Ranking", "Sizes", "SourceStates", "load", "train"]
+__all__ = [
+    "Features",
+    "Generation",
+    "Head",
+    "Loss",
+    "PathMLM",
+    "Ranking",
+    "Sizes",
+    "SourceStates",
+    "fit",
+    "load",
+    "train",
+]
 
 Input = str | Messages | Mapping[str, object]
 Inputs = Input | Iterable[Input]
@@ -133,15 +149,48 @@ class PathMLM:
 
 
 def load(
-    model: str | PathLike[str], *, device: str | torch.device = "auto", precision: str = "auto", compile: bool = False
+    model: str | PathLike[str],
+    *,
+    device: str | torch.device = "auto",
+    precision: str = "auto",
+    compile: bool = False,
+    revision: str | None = None,
 ) -> PathMLM:
     """Open a model folder, a run folder, a checkpoint, or any masked LM by its hub id.
 
     `device` is a torch device, or `auto` for a GPU where there is one. `precision` is `fp32`, `bf16`, `int8`, or `auto`
-    for bf16 on a GPU that has it and fp32 elsewhere. With `compile`, the search runs through torch.compile, and on a
-    GPU through CUDA graphs.
+    for bf16 on a GPU that has it, int8 on a CPU where `fit` found that as good, and else fp32. With `compile`, the
+    search runs through torch.compile, and on a GPU through CUDA graphs. `revision` is a hub model's branch, tag or
+    commit.
     """
-    return PathMLM(open_network(str(model), choose_placement(device, precision, compile)))
+    name = str(model) if revision is None else downloaded(str(model), revision)
+    return PathMLM(open_network(name, choose_placement(device, precision, compile, model=name)))
+
+
+def fit(
+    train: Rows,
+    run_dir: str | PathLike[str],
+    *,
+    minutes: float | None = FitConfig.minutes,
+    student: str | PathLike[str] = FitConfig.student,
+    teacher: str | PathLike[str] | None = FitConfig.teacher,
+    validation: Rows | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> PathMLM:
+    """Do what `pathmlm fit` does, resuming included, print its report, and return the student.
+
+    Rows are a file's name, a `datasets.Dataset` or a list of dicts. `settings` holds the command's other flags, as in
+    `{"trainer.devices": 2}`.
+    """
+    from pathmlm.pipeline.fit import fit  # Lightning takes seconds to import
+    from pathmlm.training.run.in_python import showing_notes
+
+    folder, given = Path(run_dir) / "cache", flatten(settings or {})
+    held_out = None if validation is None else as_data_set(validation, "validation", folder)
+    with showing_notes():
+        models = str(student), str(teacher or NO_TEACHER)
+        print(fit(FitConfig(as_data_set(train, "train", folder), str(run_dir), minutes, *models, held_out, given)))
+    return load(run_dir, device="cpu" if given.get("trainer.accelerator") == "cpu" else "auto")
 
 
 def train(

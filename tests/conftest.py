@@ -11,6 +11,7 @@ from hypothesis import settings
 
 from pathmlm.cli import main
 from pathmlm.model.io.folder import save_network
+from pathmlm.pipeline.sizes import Work
 from tests.tiny import as_pair_model, save_tiny
 
 torch.set_num_threads(1)
@@ -87,3 +88,11 @@ def refused(cli, capsys):
         return err.partition("pathmlm: error:")[2]
 
     return run
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    """`fit` plans two steps for each stage."""
+    monkeypatch.setattr("pathmlm.pipeline.plan.needed", lambda rows, sources: Work(32, 40, 32, 32))
+    monkeypatch.setattr("pathmlm.pipeline.plan.FEWEST_STEPS", 1)
+    monkeypatch.setattr("pathmlm.pipeline.report.TIMED_ROWS", 1)

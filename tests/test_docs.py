@@ -6,9 +6,8 @@ import subprocess
 import sys
 
 import pytest
-import transformers
 
-from tests.tiny import ROOT, ROWS, tokenizer_for, write_rows
+from tests.tiny import ROOT, ROWS, save_tiny_t5, write_rows
 
 DOCS = ROOT / "docs"
 
@@ -17,12 +16,8 @@ DOCS = ROOT / "docs"
 def follow(cli, tiny, tmp_path, monkeypatch):
     """Runs all that a page shows, with a twentieth of the steps. Gives each command's output."""
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    masked, tokenizer = tiny("roberta", max_position_embeddings=128, spread=0.05), tokenizer_for(True)
-    sizes = {"d_model": 16, "d_ff": 16, "d_kv": 8, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 1}
-    model = transformers.T5ForConditionalGeneration(transformers.T5Config(vocab_size=len(tokenizer), **sizes))
-    model.shared.weight.data[:5] = 0  # so that it writes something
-    for part in (model, tokenizer):
-        part.save_pretrained(tmp_path / "t5")
+    masked = tiny("roberta", max_position_embeddings=128, spread=0.05)
+    save_tiny_t5(tmp_path / "t5")
     for name, rows in (("train.jsonl", ROWS[:40]), ("test.jsonl", ROWS[:4])):
         write_rows(tmp_path / name, rows)
 

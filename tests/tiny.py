@@ -9,7 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 from tokenizers import ByteLevelBPETokenizer
-from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer, RobertaTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForMaskedLM,
+    BertTokenizer,
+    RobertaTokenizer,
+    T5Config,
+    T5ForConditionalGeneration,
+)
 
 from pathmlm.model.io.folder import load_network
 
@@ -168,3 +175,13 @@ def with_value_head(network):
     for weight in network.add_head("value").parameters():
         weight.data.normal_(0, 0.05)
     return network
+
+
+def save_tiny_t5(folder):
+    tokenizer = tokenizer_for(True)
+    sizes = {"d_model": 16, "d_ff": 16, "d_kv": 8, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 1}
+    model = T5ForConditionalGeneration(T5Config(vocab_size=len(tokenizer), **sizes))
+    model.shared.weight.data[:5] = 0  # so that it writes something
+    for part in (model, tokenizer):
+        part.save_pretrained(folder)
+    return str(folder)

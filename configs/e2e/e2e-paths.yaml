@@ -8,6 +8,8 @@ model:
 data:
   holdout: 300
 preference:
+  steps: 1
+  paths: 6
   new_sources: 3000
 evaluation:
   sources: 300

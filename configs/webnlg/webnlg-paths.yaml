@@ -8,6 +8,8 @@ model:
 data:
   holdout: 200
 preference:
+  steps: 1
+  paths: 6
   new_sources: 3000
 evaluation:
   sources: 200

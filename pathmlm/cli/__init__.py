@@ -15,8 +15,10 @@ from pathmlm.errors import InputError, unknown
 from pathmlm.parser import asks_for_help
 
 VERBS = {
+    "fit": "do the whole job, from a file of pairs to a model that is ready to use, and a report",
     "train": "fine-tune a masked language model, optimise its paths, or fine-tune an autoregressive one",
     "generate": "generate text from a prompt or a file",
+    "serve": "answer requests for texts over HTTP",
     "fill": "fill the masks and gaps of a text or a file",
     "eval": "run zero-shot tasks, or score a file of questions or references",
     "compare": "put the quality and the cost of several systems into one table",

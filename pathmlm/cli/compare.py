@@ -112,7 +112,7 @@ def _system(system: str, parsed: Namespace, rows: Sequence["Row"], columns: Colu
         own = parser.parse([{"compile=true": "--compile"}.get(setting, f"--{setting}") for setting in settings])
         if is_file:
             return read_outputs(own.name, Path(model), rows, parsed.input, columns)
-        placement, steps = placement_of(own), re.findall(r"\d+", parsed.steps)
+        placement, steps = placement_of(own, model), re.findall(r"\d+", parsed.steps)
         return ModelSystem(own.name, model, placement, settings_of(Decoding, own), list(map(int, steps)), rows)
     except InputError as error:
         raise InputError(str(error) if is_file else f"in {system}: {error}") from error

@@ -40,7 +40,11 @@ def inference_parser(verb: str, description: str) -> Parser:
 
 def add_device_flags(parser: Parser) -> None:
     parser.add_argument("--device", default="auto", help="A torch device, or auto for a GPU where there is one.")
-    parser.add_argument("--precision", default="auto", help="fp32, bf16, int8 (on a CPU), or auto: bf16 on a GPU.")
+    parser.add_argument(
+        "--precision",
+        default="auto",
+        help="fp32, bf16, int8 (on a CPU), or auto for what suits the model and the device.",
+    )
     parser.add_argument("--compile", action="store_true", help="Decode through torch.compile and CUDA graphs.")
 
 
@@ -79,7 +83,9 @@ def output_paths(
     return output, report
 
 
-def placement_of(parsed: Namespace) -> "Placement":
+def placement_of(parsed: Namespace, model: str | None = None) -> "Placement":
     from pathmlm.inference.loading import choose_placement
 
-    return choose_placement(parsed.device, parsed.precision, parsed.compile, parsed.get("devices", 1))
+    return choose_placement(
+        parsed.device, parsed.precision, parsed.compile, parsed.get("devices", 1), model or parsed.get("model")
+    )

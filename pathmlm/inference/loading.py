@@ -10,7 +10,7 @@ import torch
 
 from pathmlm.errors import InputError, first_line, unknown
 from pathmlm.inference.devices import Executor, process_pool
-from pathmlm.model.io.checkpoint import load_any
+from pathmlm.model.io.checkpoint import load_any, stored_usage
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
 from pathmlm.model.runtime.memory import out_of_memory_advice
@@ -33,8 +33,10 @@ class Placement:
         return repr([self.precision, self.compile, replace(settings, batch_size=None), *others])
 
 
-def choose_placement(device: str | torch.device, precision: str, compile: bool = False, devices: int = 1) -> Placement:
-    """Check the settings. `auto` is a GPU where there is one, and bf16 on a GPU that has it."""
+def choose_placement(
+    device: str | torch.device, precision: str, compile: bool = False, devices: int = 1, model: str | None = None
+) -> Placement:
+    """Check the settings. `auto` is a GPU where there is one; bf16 on a GPU that has it; int8 if the `model` says."""
     if precision not in PRECISIONS:
         raise InputError(unknown("precision", precision, PRECISIONS))
     if device == "auto":
@@ -47,7 +49,14 @@ def choose_placement(device: str | torch.device, precision: str, compile: bool =
     most = torch.cuda.device_count() if device.type == "cuda" else 256
     if devices != 1 and (not 1 <= devices <= most or device.index is not None):
         raise InputError(f"--devices takes 1 to {most} here, with a --device that has no index, such as {device.type}.")
+    if precision == "auto" and model and not compile and int8_is_faster(device) and stored_usage(model).int8:
+        precision = "int8"
     return Placement(device, default_precision(device) if precision == "auto" else precision, compile, devices)
+
+
+def int8_is_faster(device: torch.device) -> bool:
+    """Without VNNI, a CPU takes three instructions for 32 products of bytes, and four for as many of floats."""
+    return device.type == "cpu" and torch.cpu._is_vnni_supported()
 
 
 def default_precision(device: torch.device) -> str:

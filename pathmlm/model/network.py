@@ -64,7 +64,6 @@ class Network(nn.Module):
         self.chunks_logits = True
         self.fingerprint = ""
         """Of the weights as they were opened, where it was asked for."""
-        self._banned: dict[tuple[int, torch.device], Tensor] = {}
         self.first_position = architectures.first_position(backbone)
         # Else transformers would choose kernels from the hub anew at each train() and eval(), and only for a model
         # that it loaded itself: a resumed run would compute with other kernels than an unbroken one.
@@ -98,12 +97,15 @@ class Network(nn.Module):
 
     def optimized(self, int8: bool = False) -> Self:
         """Rebuild the backbone in place, for inference alone."""
-        if self.layout.shortlist and self.shortlist is None:
-            self.shortlist = Shortlist(self.layout.shortlist, self.backbone).to(self.device)
+        self.shortlist = self.shortlist or self.present_shortlist()
         for head in self.heads_with("prepare"):
             head.prepare(cast(nn.Embedding, self.backbone.get_input_embeddings()).weight.detach())
         optimize(self.backbone, int8, self.compiles)
         return self
+
+    def present_shortlist(self) -> Shortlist | None:
+        """Its layout's shortlist, if it has one, with the present weights."""
+        return Shortlist(self.layout.shortlist, self.backbone).to(self.device) if self.layout.shortlist else None
 
     def sources(self, rows: Sequence[Ids], bucketed: bool = False) -> tuple[Sources, np.ndarray]:
         """Each source once, ready to be packed for this network, and the row there of each that was given."""
@@ -158,10 +160,10 @@ class Network(nn.Module):
 
     def banned(self, projection: OutputProjection) -> Tensor:
         """The projection's columns that are neither ordinary tokens nor the closing one."""
-        if (key := (id(projection), self.device)) not in self._banned:
+        if self.device not in projection.banned:
             allowed = np.isin(projection.host_ids, [*self.layout.ordinary_ids, self.layout.sep_id])
-            self._banned[key] = upload(np.flatnonzero(~allowed), self.device)
-        return self._banned[key]
+            projection.banned[self.device] = upload(np.flatnonzero(~allowed), self.device)
+        return projection.banned[self.device]
 
     def _heads(self) -> Iterable[Head]:
         return self.heads.values()  # type: ignore[return-value]

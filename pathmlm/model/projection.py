@@ -87,6 +87,8 @@ class OutputProjection(nn.Module):
         """`ids` holds the token id of each column."""
         super().__init__()
         self.host_ids, columns = np.array(ids), np.full(vocabulary_size, -1)
+        self.banned: dict[torch.device, Tensor] = {}
+        """Kept for `Network.banned`."""
         columns[self.host_ids] = np.arange(len(ids))
         self.ids, self.columns = (
             nn.Buffer(torch.from_numpy(one), persistent=False) for one in (self.host_ids, columns)

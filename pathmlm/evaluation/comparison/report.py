@@ -32,7 +32,7 @@ def cost_chart(comparison: Comparison, cost: str) -> str:
     return chart(lines, name, "BLEU", log_x=True) if lines else ""
 
 
-def comparison_page(comparison: Comparison, data: str) -> str:
+def comparison_page(comparison: Comparison, data: str, verdict: str = "") -> str:
     def spread(sample: dict[str, Any]) -> float:
         return max(scores := [output["chrf"] for output in sample["outputs"]]) - min(scores)
 
@@ -40,7 +40,9 @@ def comparison_page(comparison: Comparison, data: str) -> str:
     rows = "".join(_row(comparison, one) for one in sorted(differing, key=spread, reverse=True)[:SHOWN_ROWS])
     return document(
         f"Systems on {data}",
-        f"{as_html(_cells(comparison))}<p>{_caption(comparison)} The charts' bars are one standard error.</p>"
+        f"<p><strong>{escape(verdict)}</strong></p>"
+        * bool(verdict)
+        + f"{as_html(_cells(comparison))}<p>{_caption(comparison)} The charts' bars are one standard error.</p>"
         f'<div class="charts">{cost_chart(comparison, "passes")}{cost_chart(comparison, "seconds")}</div>'
         f"<h2>Where the systems differ most</h2><p>The texts differ in {len(differing)} rows. These have the widest "
         f"range of chrF, which stands before each text.</p>{rows}",

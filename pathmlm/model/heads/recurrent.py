@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, pad
+from torch.nn.functional import embedding, gelu, pad
 
 from pathmlm.model.heads.base import Draw, Features, Head, Loss, Sizes, unit
 from pathmlm.model.heads.spans import NEVER, at_positions, covered, end_tokens, span_ends
@@ -19,12 +19,28 @@ class Candidates(NamedTuple):
     slots: Tensor
     logp: Tensor
     keys: Tensor
+    first: Tensor
+    last: Tensor
+    """A span's ends in the source. Both are −1 for a token."""
     inputs: Tensor
     """[rows, positions, head width]: the pass's hidden state, and how many slots remain."""
     known: Tensor
-    """[rows, positions, target width]: the slots that are chosen by then, or given."""
-    positions: Tensor
-    """[rows, positions]"""
+    """[rows, positions, 1, target width]: the slots that are chosen by then, or given."""
+
+
+class Context(NamedTuple):
+    """What the choices so far mean at some positions: [rows, positions, ...]."""
+
+    previous: Tensor
+    """The key of the slot before."""
+    before: Tensor
+    """[..., 1]: that slot."""
+    reached: Tensor
+    """[..., 1]: where in the source the latest span ended."""
+    placed: Tensor
+    """[..., source width]: 1 where a known slot copies the source."""
+    follows: Tensor
+    """[..., 1, target width]: the earlier positions that come after a slot like `before`."""
 
 
 class RecurrentHead(Head):
@@ -58,24 +74,34 @@ class RecurrentHead(Head):
     def losses(self, features: Features, objective: Any) -> dict[str, Loss]:
         """With the labels as the choices, all positions are scored at once."""
         candidates, content = self._candidates(features)
-        previous = pad(candidates.keys[:, :-1, 0], (0, 0, 1, 0))
-        logp, _ = self._logp(candidates, content, features.tokens, previous, torch.zeros_like(previous[:, 0]))
+        labels, width = features.tokens, content.shape[1]
+        previous, before = pad(candidates.keys[:, :-1, 0], (0, 0, 1, 0)), pad(labels[:, :-1], (1, 0), value=-1)
+        latest_span = (torch.arange(labels.shape[1], device=labels.device) * (before >= FIRST_SPAN)).cummax(1).values
+        reached = span_ends(before.gather(1, latest_span), width)[1]
+        placed = (candidates.known[:, :, 0].float() @ covered(labels, width)).clamp(max=1)
+        follows = (before[..., None] == before[:, None]).tril(-1)[:, :, None]
+        context = Context(previous, before[..., None], reached[..., None], placed, follows)
+        logp, _ = self._logp(candidates, context, content, labels, torch.zeros_like(previous[:, 0]))
         return {"recurrent_loss": Loss(-(logp[..., 0] * features.masked).sum(), per="masks")}
 
     def choose(self, features: Features, draw: Draw | None, ways: int) -> tuple[Tensor, Tensor]:
-        (candidates, content), chosen, found = self._candidates(features), features.tokens, []
-        if ways > 1:
-            content, chosen, *parts = (part.repeat_interleave(ways, 0) for part in (content, chosen, *candidates))
-            candidates = Candidates(*parts)
-        previous = state = torch.zeros_like(candidates.inputs[:, 0])
-        rows = torch.arange(len(chosen), device=chosen.device)
-        for at in range(chosen.shape[1]):
-            own = Candidates(*(part[:, at : at + 1] for part in candidates))
-            logp, state = self._logp(own, content, chosen, previous[:, None], state)
-            index = draw(logp[:, 0], at) if draw else logp[:, 0].argmax(-1)
-            chosen = own.slots[rows, :, index].where(candidates.positions == at, chosen)
-            previous = own.keys[rows, 0, index]
-            found.append((index, logp[:, 0]))
+        """The context is carried from position to position, since each operation costs more than its arithmetic."""
+        candidates, content = self._candidates(features)
+        given = candidates.known[:, :, 0].float().triu(1) @ covered(features.tokens, content.shape[1])
+        parts = content, features.tokens, given.clamp(max=1), *candidates
+        content, chosen, given, *own_parts = (part.repeat_interleave(ways, 0) for part in parts)
+        state, found, in_source = torch.zeros_like(content[:, 0]), [], torch.arange(given.shape[2], device=given.device)
+        previous, placed, befores = state[:, None], torch.zeros_like(given[:, :1]), torch.full_like(chosen, -2)
+        before, reached = befores[:, :1, None] + 1, befores[:, :1, None] + 2
+        for at, (later, *here) in enumerate(zip(*(part.split(1, 1) for part in (given, *own_parts)), strict=True)):
+            own, follows = Candidates(*here), befores[:, None, None] == before[..., None]
+            context = Context(previous, before, reached, placed.maximum(later), follows)
+            logp, state = self._logp(own, context, content, chosen, state)
+            found.append((index := draw(logp[:, 0], at) if draw else logp[:, 0].argmax(-1), logp[:, 0]))
+            befores[:, at], index = before[:, 0, 0], index[:, None, None]
+            before, first, last = (part.gather(2, index) for part in (own.slots, own.first, own.last))
+            chosen[:, at], previous = before[:, 0, 0], own.keys.take_along_dim(index[..., None], 2)[:, :, 0]
+            reached, placed = reached.where(last < 0, last), placed.maximum((in_source >= first) & (in_source <= last))
         indices, logps = zip(*found, strict=True)
         return torch.stack(indices, dim=1), torch.stack(logps, dim=1)
 
@@ -90,9 +116,7 @@ class RecurrentHead(Head):
         first, last = span_ends(slots, source.ids.shape[1])
         keys = (at_positions(opening, first) + at_positions(closing, last)) * (slots >= FIRST_SPAN)[..., None]
         tokens = end_tokens(slots, source.ids)[0]
-        keys = keys + 2 * (
-            self.token(unit(features.embed(tokens))) if self.token_keys is None else self.token_keys[tokens]
-        )
+        keys = keys + 2 * self._token_keys(tokens, features)
         in_source = (source.ids >= 0)[..., None]
         content = gelu(content) * in_source / in_source.sum(1, keepdim=True).sqrt()
 
@@ -102,45 +126,45 @@ class RecurrentHead(Head):
         known = real[:, None] & (
             (positions < positions[:, None]) | (~masked[:, None] & (positions > positions[:, None]))
         )
-        return Candidates(slots, logp, keys, inputs, known, positions.expand_as(real)), content
+        first, last = (end.masked_fill(slots < FIRST_SPAN, -1) for end in (first, last))
+        return Candidates(slots, logp, keys, first, last, inputs, known[:, :, None]), content
+
+    def _token_keys(self, tokens: Tensor, features: Features) -> Tensor:
+        if self.token_keys is not None:
+            return embedding(tokens, self.token_keys)
+        if not tokens.is_cpu:  # where finding the different ones would make the host wait
+            return self.token(unit(features.embed(tokens)))
+        different, index = tokens.unique(return_inverse=True)
+        return embedding(index, self.token(unit(features.embed(different))))
 
     def _logp(
-        self, candidates: Candidates, content: Tensor, chosen: Tensor, previous: Tensor, state: Tensor
+        self, candidates: Candidates, context: Context, content: Tensor, chosen: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The candidates' log-probabilities, and the GRU's next state. `previous` are the keys of the slots before."""
-        placed = (candidates.known.float() @ covered(chosen, content.shape[1])).clamp(max=1)
-        states = []
-        for gates in self.gates(torch.cat([candidates.inputs, previous, (1 - placed) @ content], dim=-1)).unbind(1):
+        """The candidates' log-probabilities, and the GRU's next state."""
+        previous, unplaced, states = context.previous, (1 - context.placed) @ content, []
+        for gates in self.gates(torch.cat([candidates.inputs, previous, unplaced], dim=-1)).unbind(1):
             (reset, update, new), own = gates.chunk(3, dim=-1), (state @ self.recurrence).chunk(3, dim=-1)
             new = (new + (reset + own[0]).sigmoid() * own[2]).tanh()
             states.append(state := new.lerp(state, (update + own[1]).sigmoid()))
         query = self.query(torch.cat([torch.stack(states, dim=1), previous], dim=-1))[:, :, None]
         mixed, product, weights, sharpness = query.split([self.WIDTH, self.WIDTH, FACTS, 1], dim=-1)
-        facts = _facts(candidates, chosen, placed)
-        scores = self.score(gelu(candidates.keys + mixed + 3 * self.facts(facts)))
+        facts = _facts(candidates, context, chosen)
+        scores = self.score(gelu((candidates.keys + mixed).add_(self.facts(facts), alpha=3)))
         logits = candidates.logp * (sharpness[..., 0] / 4).clamp(-2, 2).exp() + scores[..., 0]
         logits = logits + ((scores[..., 1:] + weights) * facts).sum(-1) + (candidates.keys @ product.mT)[..., 0]
         return logits.log_softmax(-1) + candidates.logp.logsumexp(-1, keepdim=True), state  # others keep their share
 
 
-def _facts(candidates: Candidates, chosen: Tensor, placed: Tensor) -> Tensor:
+def _facts(candidates: Candidates, context: Context, chosen: Tensor) -> Tensor:
     """[rows, positions, candidates, facts]: how each would repeat the known slots, and where it is copied from."""
-    slots, at = candidates.slots, candidates.positions
-    is_span, (first, last), sums = (
-        slots >= FIRST_SPAN,
-        span_ends(slots, placed.shape[2]),
-        pad(placed.cumsum(-1), (1, 0)),
+    slots, first, stop, sums = (
+        candidates.slots,
+        candidates.first,
+        candidates.last + 1,
+        pad(context.placed.cumsum(-1), (1, 0)),
     )
-    length = (last - first + 1).clamp(min=1)
-    share = (sums.gather(2, last + 1) - sums.gather(2, first)) / length * is_span
-
-    shifted, every = pad(chosen[:, :-1], (1, 0), value=-1), torch.arange(chosen.shape[1], device=chosen.device)
-    before = shifted.gather(1, at)[..., None]
-    equal = (slots[..., None] == chosen[:, None, None]) & candidates.known[:, :, None]
-    repeats_pair = (equal & ((shifted[:, None] == before) & (every < at[..., None]))[:, :, None]).any(-1)
-    latest_span = (every * (shifted >= FIRST_SPAN)).cummax(1).values.gather(1, at)
-    reached = span_ends(shifted.gather(1, latest_span), placed.shape[2])[1][..., None]
-
-    facts = [share, share > 0, equal.any(-1), slots == before, repeats_pair, is_span, length.log()]
-    facts += [is_span & (first > reached), is_span & (first == reached + 1)]
-    return torch.stack([fact.float() for fact in facts], dim=-1)
+    length, jump = stop - first, first - context.reached
+    share = (sums.gather(2, stop) - sums.gather(2, first.clamp(min=0))) / length
+    equal = slots[..., None] == chosen[:, None, None]
+    repeats = (equal & candidates.known).any(-1), slots == context.before, (equal & context.follows).any(-1)
+    return torch.stack([share, share > 0, *repeats, stop > 0, length.log(), jump > 0, jump == 1], dim=-1)

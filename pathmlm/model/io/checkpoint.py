@@ -169,14 +169,22 @@ def load_any(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool
 
 
 def stored_usage(name: str) -> Usage:
-    """That of the model which `load_any` would open, without its weights."""
-    path = Path(name) / "model" if _is_run(Path(name)) and Path(name, "model").is_dir() else Path(name)
-    if _is_run(path) or path.suffix == ".ckpt":
-        manifest = json.loads(checkpoint_at(path)[1]["pathmlm"]["files"][MANIFEST])
-    else:
-        with model_errors(name):
-            manifest = read_manifest(str(path) if path != Path(name) else name) or {}
-    return Usage(**manifest.get("usage", {}))
+    return Usage(**_manifest(name).get("usage", {}))
+
+
+def is_trained(name: str) -> bool:
+    """Whether pathmlm has trained it."""
+    return bool(_manifest(name))
+
+
+def _manifest(name: str) -> dict[str, Any]:
+    """Of the model that `load_any` would open. Empty for an untouched one."""
+    if _is_run(path := Path(name)) and (path / "model").is_dir():
+        name = str(path / "model")
+    elif _is_run(path) or path.suffix == ".ckpt":
+        return json.loads(checkpoint_at(path)[1]["pathmlm"]["files"][MANIFEST])
+    with model_errors(name):
+        return read_manifest(name) or {}
 
 
 def model_type(name: str) -> str:

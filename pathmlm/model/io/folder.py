@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast, get_args
 
 import torch
+from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from transformers import (
@@ -37,6 +38,7 @@ from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
 
 MANIFEST = "pathmlm.json"
 HEADS_FILE = "pathmlm_heads.safetensors"
+MODEL_FILES = ["*.json", "*.jinja", "*.model", "*.safetensors", "*.txt"]
 TRANSLATES = "is a translation model, whose targets need their own tokens or a language's code. Use a T5 or a BART."
 _one_at_a_time = threading.RLock()
 """While transformers builds a model, it patches classes that all threads share."""
@@ -59,6 +61,14 @@ def load_network(name: str, dtype: torch.dtype = torch.float32, autoregressive: 
         if network.heads:
             network.heads.load_state_dict(load_file(str(cached_file(name, HEADS_FILE))))
     return _checked(network, name)
+
+
+def downloaded(name: str, revision: str) -> str:
+    """The folder of a hub model at a branch, tag or commit."""
+    if Path(name).exists():
+        raise InputError(f"'{name}' is on this machine, and has no revisions. Leave out revision.")
+    with model_errors(name):
+        return snapshot_download(name, revision=revision, allow_patterns=MODEL_FILES)
 
 
 def weights_fingerprint(module: torch.nn.Module, seed: str = "") -> str:

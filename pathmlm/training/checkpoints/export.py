@@ -1,5 +1,6 @@
 """From a checkpoint to a model folder."""
 
+import csv
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,9 +29,16 @@ def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path) -> None
     *earlier, last = sorted(checkpoint["global_step"] for _, checkpoint in checkpoints)
     if not _predicts(network):
         raise NotFinite(f"the model of step {last} predicts nothing but NaN, so it is not exported.", last)
-    trained = f"{last} steps" + (f", and averaged with steps {', '.join(map(str, earlier))}," if earlier else "")
-    steps = facts["settings"].get(f"{facts['settings']['stage']}.steps")
-    save_network(network, folder, model_card(network, facts["settings"]["model.name"], trained, facts["recipe"], steps))
+    trained = f"for {last} steps" + (f", and averaged with steps {', '.join(map(str, earlier))}" if earlier else "")
+    scores = {} if earlier else _validated(checkpoints[0][0].parent.parent / "metrics.csv", last)
+    save_network(network, folder, model_card(network, trained, facts["recipe"], scores))
+
+
+def _validated(metrics: Path, step: int) -> dict[str, float]:
+    """What a run's validation found at this step, if it ran."""
+    rows = csv.DictReader(metrics.read_text(encoding="utf-8").splitlines() if metrics.exists() else [])
+    cells = (cell for row in rows if row.get("step") == str(step) for cell in row.items())
+    return {name.removeprefix("validation/"): float(value) for name, value in cells if value and "validation/" in name}
 
 
 @torch.no_grad()

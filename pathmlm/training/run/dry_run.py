@@ -27,9 +27,8 @@ def dry_run(run: Run) -> None:
     trainer, stage, splits, module = run.trainer, run.stage, run.stage.splits, run.module
     if not trainer.is_global_zero:
         return
-    collator = replace(stage.collator(run.schedule.micro_size), ranks=run.schedule.devices)
-    steps, layout = list(islice(stage.steps(splits.train), 2)), module.network.layout
-    for number, row in enumerate(collator.mask(steps[0])[:EXAMPLES], 1):
+    step, layout = next(stage.steps(splits.train)), module.network.layout
+    for number, row in enumerate(stage.collator(1).mask(step)[:EXAMPLES], 1):
         source, masked = row.inputs[: len(row.source)], row.inputs[len(row.source) :]
         print(f"Example {number}\n  source  {layout.detokenize(source)!r}")
         print(f"  target  {_shown(layout, row.target, row.source)!r}")
@@ -51,14 +50,22 @@ def dry_run(run: Run) -> None:
         if not str(run.options["devices"]).isdigit():
             print("Give --trainer.devices as a number, for the right count of devices.")
         return
-    with run.on_device():
-        module.network.to(device).train()
-        optimizer = adamw(module.network, run.config.optimizer, fused=device.type in ("cpu", "cuda"))
-        _, seconds = (_timed(module, optimizer, collator(step), trainer.precision) for step in steps)
+    seconds = seconds_per_step(run)
     print(
         f"One step took {seconds:.2f} s on {device}, so the run needs about {seconds * run.schedule.steps / 60:.1f} "
         "minutes, without validation, checkpoints, communication and any teacher."
     )
+
+
+def seconds_per_step(run: Run, steps: int = 1) -> float:
+    """The mean of so many steps of one rank, after one to warm up. They change the run's weights."""
+    stage, module, device = run.stage, run.module, run.trainer.strategy.root_device
+    collator = replace(stage.collator(run.schedule.micro_size), ranks=run.schedule.devices)
+    with run.on_device():
+        module.network.to(device).train()
+        optimizer = adamw(module.network, run.config.optimizer, fused=device.type in ("cpu", "cuda"))
+        batches = map(collator, islice(stage.steps(stage.splits.train), 1 + steps))
+        return sum([_timed(module, optimizer, step, run.trainer.precision) for step in batches][1:]) / steps
 
 
 def _shown(layout: Layout, slots: Ids, source: Ids) -> str:

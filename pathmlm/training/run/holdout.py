@@ -29,7 +29,7 @@ def check_held_out(config: TrainConfig, held_out: Collection[Row]) -> None:
     keys, seen = {row.key for row in held_out}, set()
     waiting = [config.resume, config.model.name, config.path.teacher.model] if keys else []
     for name in filter(None, waiting):
-        if name in seen or not (recipe := _recipe(Path(name))):
+        if name in seen or not (recipe := recipe_of(Path(name))):
             continue
         seen.add(name)
         waiting += [
@@ -50,7 +50,7 @@ def check_held_out(config: TrainConfig, held_out: Collection[Row]) -> None:
             )
 
 
-def _recipe(path: Path) -> Recipe | None:
+def recipe_of(path: Path) -> Recipe | None:
     """Of a checkpoint, a run folder, or a model folder with its card."""
     if path.suffix == ".ckpt" and path.is_file():
         return yaml.safe_load(read_checkpoint(path)["pathmlm"]["recipe"])

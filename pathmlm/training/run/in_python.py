@@ -21,7 +21,7 @@ def train_in_python(
 ) -> tuple[Path, torch.device]:
     """Train. Returns the model folder, once it is whole, and this rank's device."""
     silence_libraries()
-    with _showing_notes():
+    with showing_notes():
         arguments = python_arguments(given, train, validation)
         if peek(arguments).dry_run:
             raise InputError("a dry run gives no model. Leave out dry_run, or use `pathmlm train --dry_run`.")
@@ -33,7 +33,7 @@ def train_in_python(
 
 
 @contextmanager
-def _showing_notes() -> Iterator[None]:
+def showing_notes() -> Iterator[None]:
     """Show notes as the command does, unless the program has set up logging itself."""
     log, handler = logging.getLogger("pathmlm"), logging.StreamHandler()
     level = log.level

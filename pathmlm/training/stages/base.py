@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from functools import partial
+from pathlib import Path
 
 import torch
 from lightning import Trainer
@@ -128,7 +129,9 @@ class Stage:
         self.splits = tokenize(self.corpora, self.config, self.network.layout, self.source_limit, self.needs_references)
         self.fit_to_data(resumed)
         columns = asdict(self.config.data.columns).items() - asdict(Columns()).items()
-        self.network.usage = Usage(self.validation_steps, self.usual_paths, dict(sorted(columns)))
+        name = self.config.model.name
+        base = self.network.usage.base_model or (None if Path(name).exists() else name)
+        self.network.usage = Usage(self.validation_steps, self.usual_paths, dict(sorted(columns)), base_model=base)
 
     def fit_to_data(self, resumed: bool) -> None:
         """Complete the network, once the training examples are known."""

@@ -129,7 +129,8 @@ class PreferenceStage(Stage):
     def _roll_out(self, rows: Sequence[MaskedExample]) -> Trace:
         config = self.config.preference
         with self.decoder() as network:
-            method = Parallel(network, Decoding(config.steps, config.paths))
+            network.shortlist = network.present_shortlist()
+            method, network.shortlist = Parallel(network, Decoding(config.steps, config.paths)), None
             method.engine.keeps_hidden = True
             sources, index = network.sources([row.source for row in rows])
             targets = method.likeliest_targets(sources)

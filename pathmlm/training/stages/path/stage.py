@@ -38,6 +38,8 @@ class PathStage(Stage):
         self.needs_references = self.keeps_reference = config.path.learns_preferences
         self.picks_sources = config.path.teacher.sources != 0 and config.objective.name != "prefix_suffix"
         self.source_limit = config.path.teacher.sources
+        self.reads_reference = self.keeps_reference or not (config.path.teacher.model or self.source_limit == 0)
+        """Whether the starting model teaches, or is compared with."""
 
     def problems(self) -> Iterator[str]:
         yield from (*super().problems(), *self.config.path.problems())
@@ -64,7 +66,7 @@ class PathStage(Stage):
             raise InputError("plain text has no sources for a teacher. Leave out the path.teacher settings.")
         if self.kind == "pair" and config.data.streaming and teacher.sources is None:
             raise InputError("the teacher cannot decode all of a stream. Set path.teacher.sources.")
-        if self.keeps_reference or not teacher.model:
+        if self.reads_reference:
             self._check_reference()
             hashes["the starting model's hash"] = fingerprint(self.reference)
         if teacher.model:
@@ -80,7 +82,7 @@ class PathStage(Stage):
         super().fit_to_data(resumed)
         if (count := self.config.path.teacher.new_sources) and self.picks_sources:
             self.add_sources(count, "new source")
-        if self.keeps_reference or not self.config.path.teacher.model:  # it reads the student's tokens
+        if self.reads_reference:  # it reads the student's tokens
             add_characters(self.reference, self.network.layout.characters)
             if self.reference.layout.copies != self.network.layout.copies:
                 raise InputError(

@@ -1,0 +1,120 @@
+"""The end of `fit`: choosing how to decode on half of the held-out rows, and judging the result on the other half."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import torch
+
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.roles import Row
+from pathmlm.data.schema.rows import read_references
+from pathmlm.decoding.config import Decoding
+from pathmlm.evaluation.comparison.outputs import Outputs
+from pathmlm.evaluation.comparison.report import comparison_page, formatted
+from pathmlm.evaluation.comparison.scores import compare
+from pathmlm.evaluation.metrics import generation_metrics
+from pathmlm.files import write_text
+from pathmlm.inference.generator import generate
+from pathmlm.inference.loading import choose_placement, int8_is_faster, open_network
+from pathmlm.model.io.card import model_card
+from pathmlm.model.io.checkpoint import load_any
+from pathmlm.model.io.folder import save_network
+from pathmlm.model.network import Network
+from pathmlm.pipeline.plan import Plan
+from pathmlm.randomness import seed_at
+
+log = logging.getLogger(__name__)
+
+REPORT = "report.txt"
+"""It is written last."""
+AS_GOOD = 0.5
+"""How many points a quicker setting may lose."""
+TOLERATED = {"bleu": -2, "complete": -5, "repeating": 5}
+"""How far the student may be from the teacher, in points, and still be the one to use."""
+MOST_ROWS, TIMED_ROWS, SHOWN_ROWS = 1000, 12, 3
+
+
+def finish(plan: Plan, folder: Path, device: torch.device) -> None:
+    """Write the model with its chosen settings, the page, and the report's text."""
+    trained, teacher = str(folder / "paths/model"), plan.stages["student"].get("path.teacher.model")
+    network, data = load_any(trained), plan.given["validation"] or str(folder / "paths/holdout.jsonl")
+    rows = read_references(data, Columns(**network.usage.columns) if plan.given["validation"] else Columns())
+    rows = sorted(rows, key=lambda row: seed_at("report", row.key))[:MOST_ROWS]
+    choosing, judging = rows[: len(rows) // 2] or rows, rows[len(rows) // 2 :]
+
+    log.info("\nChoosing the steps and paths on %d held-out sources.", len(choosing))
+    student = open_network(trained, choose_placement(device, "auto"))
+    searches = (1, 1), (2, 1), (network.usage.steps, 4), (4, 1)  # steps and paths, the quickest first
+    scores = {search: _score(student, Decoding(*search), choosing) for search in searches}
+    steps, paths = next(search for search in searches if scores[search] >= max(scores.values()) - AS_GOOD)
+    settings, precision = Decoding(steps, paths), "auto"
+    if int8_is_faster(device) and network.packed:
+        quantised = open_network(trained, choose_placement(device, "int8"))
+        if _score(quantised, settings, choosing) >= scores[steps, paths] - AS_GOOD:
+            student, precision = quantised, "int8"
+    network.usage = replace(network.usage, steps=steps, paths=paths, int8=precision == "int8")
+
+    systems = [_outputs("student", student, settings, judging)]
+    if teacher:
+        systems.insert(
+            0, _outputs("teacher", open_network(teacher, choose_placement(device, "auto")), Decoding(), judging)
+        )
+    comparison = compare(systems, judging, None, False, {})
+    recipe = (folder / "paths/config.yaml").read_text(encoding="utf-8")
+    save_network(network, folder / "model", model_card(network, "by `pathmlm fit`", recipe, comparison["systems"][-1]))
+    verdict = _verdict(comparison["systems"], len(judging), folder, teacher)
+    verdict += f" The student takes steps={steps}, paths={paths} by default. These {len(judging)} rows chose nothing."
+    write_text(folder / "report.html", comparison_page(comparison, plan.given["train"], verdict))
+    samples = [
+        f"{name:8} {text!r}" + "\n" * (name == "student")
+        for at, row in enumerate(judging[:SHOWN_ROWS])
+        for name, text in [("source", row.source), *((one.name, one.texts[at]) for one in systems)]
+    ]
+    write_text(
+        folder / REPORT,
+        "\n".join([*samples, formatted(comparison, "text"), verdict, f"{folder / 'report.html'} has more.\n"]),
+    )
+
+
+def _score(network: Network, settings: Decoding, rows: Sequence[Row]) -> float:
+    """BLEU, with a tenth of a point for each per cent of complete texts, and against each of repeating ones."""
+    texts = [one.text for one in generate(network, [row.asked for row in rows], replace(settings, truncate=True))]
+    found = generation_metrics(
+        texts, [row.targets for row in rows], errors=False, sources=[row.source or "" for row in rows]
+    )
+    return found["bleu"] + (found["complete"] - found["repeating"]) / 10
+
+
+def _outputs(name: str, network: Network, settings: Decoding, rows: Sequence[Row]) -> Outputs:
+    """Its seconds are those of one text at a time, as the first rows take."""
+    settings, seconds = replace(settings, truncate=True), []
+    results = generate(network, [row.asked for row in rows], settings)
+    for row in rows[:TIMED_ROWS]:
+        start = time.perf_counter()
+        generate(network, [row.asked], settings)
+        seconds.append(time.perf_counter() - start)
+    passes = fmean(one.passes for one in results)
+    return Outputs(name, [one.text for one in results], settings.steps, passes, median(seconds) * len(rows))
+
+
+def _verdict(systems: Sequence[dict[str, Any]], rows: int, folder: Path, teacher: str | None) -> str:
+    student = systems[-1]
+    if not teacher:
+        return f"Use the student, {folder}. With no teacher, there is nothing to set beside it."
+    times = [f"{1000 * one['seconds'] / rows:.0f} ms" for one in systems]
+    speed = f"One text takes the student {times[1]}, and the teacher {times[0]} under transformers, unserved."
+    worse = [
+        f"{student[name]:.1f} against {systems[0][name]:.1f} in `{name}`"
+        for name, limit in TOLERATED.items()
+        if student[f"{name}_difference"] / limit > 1
+    ]
+    if worse:
+        return f"Use the teacher, {teacher}: the student has {', '.join(worse)}. More --minutes may close that. {speed}"
+    if student["seconds"] >= systems[0]["seconds"]:
+        return f"Use the teacher, {teacher}: the student is about as good, but no faster. {speed}"
+    return f"Use the student, {folder}: it is about as good or better, and faster. {speed}"
