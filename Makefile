@@ -11,10 +11,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/pathmlm train --config demo-teacher
-	$(BIN)/pathmlm train --config demo-student
-	$(BIN)/pathmlm compare runs/demo-teacher runs/demo-student --steps 1,2,4 --batch_size 1 \
-		--input pathmlm:weather_validation.jsonl --report runs/demo.html --overwrite
+	$(BIN)/pathmlm fit pathmlm:weather_train.jsonl --run_dir runs/weather --minutes 10
 
 test: install
 	$(BIN)/ruff check .

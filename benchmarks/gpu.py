@@ -34,7 +34,9 @@ from pathmlm.inference.loading import DTYPES, default_precision
 
 SOURCE, TOKENS, STEPS = 32, 32, 4
 OURS, UNCOMPILED = "pathmlm", "pathmlm, not compiled"
-SYSTEMS = (OURS, UNCOMPILED, "GPT-2", "BART-base", "plain sampler")
+FITTED = {"fit's student, 1 step": 1, "fit's student, 4 paths": 4}
+"""Six layers, with slots that copy, by their number of paths. They write as many tokens in three quarters the slots."""
+SYSTEMS = (OURS, UNCOMPILED, *FITTED, "t5-small", "GPT-2", "BART-base", "plain sampler")
 GOALS = {(1, "GPT-2"): 6, (256, "GPT-2"): 3}
 READY_WITHIN = 330
 """Seconds for the tests and the warm-up. What has not finished by then is reported so, and the rest is timed."""
@@ -49,13 +51,15 @@ class Size(NamedTuple):
     roberta: dict[str, int]
     gpt2: dict[str, int]
     bart: dict[str, int]
+    t5: dict[str, int]
 
 
-FULL = Size("cuda", (1, 32, 256), 5, 128, 10, {}, {}, {})
+FULL = Size("cuda", (1, 32, 256), 5, 128, 10, {}, {}, {}, {})
 TINY_BART = {name: 16 if "dim" in name or name == "d_model" else 1 for name in peers.BART_BASE} | {"vocab_size": 200}
 TINY_ROBERTA = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
 TINY_GPT2 = {"n_embd": 16, "n_layer": 1, "n_head": 1, "vocab_size": 200, "bos_token_id": 0, "eos_token_id": 2}
-TINY = Size("cpu", (1, 3), 2, 4, 2, TINY_ROBERTA | {"vocab_size": 200}, TINY_GPT2, TINY_BART)
+TINY_T5 = {"d_model": 16, "d_ff": 16, "num_layers": 1, "num_heads": 1, "vocab_size": 200}
+TINY = Size("cpu", (1, 3), 2, 4, 2, TINY_ROBERTA | {"vocab_size": 200}, TINY_GPT2, TINY_BART, TINY_T5)
 
 _work: dict[int, Callable[[], object]] = {}  # in a system's process, its call for each batch size
 
@@ -64,18 +68,23 @@ def warm_up(system: str, model: Path, size: Size) -> None:
     transformers.logging.set_verbosity_error()
     torch.set_num_threads(1)
     dtype = DTYPES[default_precision(torch.device(size.device))]
-    if system in (OURS, UNCOMPILED):
-        lm = pathmlm.load(model, device=size.device, compile=system == OURS)
+    if is_ours := system in (OURS, UNCOMPILED, *FITTED):
+        lm = pathmlm.load(
+            model.with_name("fitted") if system in FITTED else model, device=size.device, compile=system == OURS
+        )
+        search = {"length": TOKENS, "steps": STEPS}
+        search |= {"length": TOKENS * 3 // 4, "steps": 1, "paths": FITTED[system]} if system in FITTED else {}
     else:
         build = {"GPT-2": partial(peers.gpt2, **size.gpt2), "BART-base": partial(peers.bart, **size.bart)}
+        build["t5-small"] = partial(peers.t5, **size.t5)
         peer = build.get(system, partial(transformers.AutoModelForMaskedLM.from_pretrained, model))()
         run = partial(peers.greedy, static=True) if system in build else partial(peers.plain_sampler, steps=STEPS)
         peer.to(size.device, dtype)
     for batch in size.batches:
         ids = torch.randint(5, 200, (batch, SOURCE), generator=torch.Generator().manual_seed(batch))
-        if system in (OURS, UNCOMPILED):
+        if is_ours:
             texts = [peers.as_text(source[2:]) for source in ids.tolist()]  # two are special tokens
-            _work[batch] = partial(lm.generate, texts, length=TOKENS, steps=STEPS)
+            _work[batch] = partial(lm.generate, texts, **search)
         else:
             _work[batch] = partial(run, peer, ids.to(size.device), TOKENS)
         _work[batch]()
@@ -131,6 +140,8 @@ def main(size: Size) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         config = transformers.RobertaConfig(**peers.ROBERTA_BASE | size.roberta)
         model = peers.save_pair_model(Path(scratch, "roberta"), config)
+        config.num_hidden_layers = min(6, config.num_hidden_layers)
+        peers.save_pair_model(Path(scratch, "fitted"), config, copies=True)
         with ExitStack() as stack:
             pools = {name: stack.enter_context(context.Pool(1)) for name in SYSTEMS}
             warming = {name: pool.apply_async(warm_up, (name, model, size)) for name, pool in pools.items()}

@@ -1,91 +1,55 @@
 """Decoding, scoring and training speed on a CPU, beside the peers: medians, with the range over rounds.
 
-python benchmarks/speed.py --data_dir DATA [--only decoding,scoring,training]
+python benchmarks/speed.py decoding runs/e2e-paths runs/e2e-t5/model DATA/e2e_nlg/validation.jsonl 1,1 1,4
+python benchmarks/speed.py scoring DATA
+python benchmarks/speed.py training DATA
 """
 
 import argparse
 import json
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import torch
 import transformers
 from common import peers
 from common.tables import header, row
-from common.timing import Times, clock, in_turn, matmul_rate
+from common.timing import Times, in_turn, matmul_rate
 from common.trainer import race
+from more_itertools import batched
 
 import pathmlm
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.rows import read_references
 from pathmlm.model.architectures import linear_flops
 from pathmlm.model.io.folder import load_network
-from pathmlm.model.runtime.optimize import optimize
 
-TOKENS = 32
-CASES = [  # batch, source tokens, steps, peers
-    (1, 32, 4, ["GPT-2", "BART-base"]),
-    (8, 32, 4, ["GPT-2"]),
-    (1, 32, 8, ["plain sampler"]),
-    (1, 384, 8, ["plain sampler"]),
-]
+BATCHES, SOURCES = (1, 32), 64
 
 
-def decoding(folder: Path, rate: float, rounds: int) -> None:
-    config = transformers.RobertaConfig(**peers.ROBERTA_BASE)
-    model, usual = peers.save_pair_model(folder / "roberta", config), {"GPT-2": peers.gpt2(), "BART-base": peers.bart()}
-    usual["plain sampler"] = transformers.AutoModelForMaskedLM.from_pretrained(model)
-    ours = {precision: pathmlm.load(model, device="cpu", precision=precision) for precision in ("fp32", "int8")}
-    variants = {(name, "usual"): peer for name, peer in usual.items()}
-    variants |= {(name, p): peers.packed(peer, p == "int8") for name, peer in usual.items() for p in ours}
-    header("Batch, source, steps", "Precision", "Seconds", "Of the matmul rate", "Peer", "Times as fast", "Peer packed")
-    for batch, length, steps, names in CASES:
-        ids = torch.randint(5, 50000, (batch, length))
-        texts = [peers.as_text(source[2:]) for source in ids.tolist()]  # two are special tokens
-        used = list(ours)[: 2 if (batch, steps) == (1, 4) else 1]
-        rivals = {p: partial(ours[p].generate, texts, length=TOKENS, steps=steps) for p in used}
-        for (name, kind), peer in variants.items():
-            if name in names and kind in ("usual", *used):
-                run = partial(peers.plain_sampler, steps=steps) if name == "plain sampler" else peers.greedy
-                rivals[f"{name} {kind}"] = partial(run, peer, ids, TOKENS)
-        times = in_turn(rivals, rounds)
-        flops = batch * linear_flops(config, length + steps * TOKENS, TOKENS * (steps + 1) // 2)
-        for precision, name in ((precision, name) for precision in used for name in names):
-            own, also = times[precision], times.get(f"{name} {precision}")
-            ratios = f"{times[f'{name} usual'] / own:.1f}", f"{also / own:.1f}" if also else ""
-            row(
-                f"{batch}, {length}, {steps}",
-                precision,
-                f"{own:.3f}",
-                f"{flops / own.median / rate:.0%}",
-                name,
-                *ratios,
-            )
-    paths(ours["fp32"], config, rate, rounds)
+def decoding(model: str, peer: str, data: str, searches: list[str], rounds: int) -> None:
+    """Both in int8 on the same threads, from texts to texts, on sources that are spread evenly over the file."""
+    every = [one.asked for one in read_references(data, Columns())]
+    sources, lm = every[:: len(every) // SOURCES][:SOURCES], pathmlm.load(model, device="cpu", precision="int8")
+    writers = {"peer": peers.served(peer, torch.get_num_threads())}
+    for search in searches:
+        steps, paths = map(int, search.split(","))
+        writers[search] = partial(lm.generate, steps=steps, paths=paths)
 
+    def run(write: Callable[[list[str]], object], size: int) -> None:
+        for batch in batched(sources, size):
+            write(list(batch))
 
-def paths(lm: pathmlm.PathMLM, config: transformers.PretrainedConfig, rate: float, rounds: int) -> None:
-    """Bookkeeping is all of `generate` outside the network's passes."""
-    generate = partial(lm.generate, peers.as_text(list(range(100, 130))), length=TOKENS, steps=4)
-    marks: list[float] = []
-    lm._network.register_forward_pre_hook(lambda *_: marks.append(-clock()))
-    lm._network.register_forward_hook(lambda *_: marks.append(clock()))
-    inside: dict[int, list[float]] = {1: [], 4: []}
-
-    def run(count: int) -> None:
-        marks.clear()
-        generate(paths=count)
-        inside[count].append(sum(marks))
-
-    times = in_turn({str(count): partial(run, count) for count in inside}, rounds)
-    header("Paths", "Passes", "Times one path's time", "Of the matmul rate", "Bookkeeping, %")
-    for count, seconds in inside.items():
-        own, passes = times[str(count)], generate(paths=count)[0].passes
-        flops = linear_flops(config, 32 + passes * TOKENS, TOKENS + (passes - 1) * TOKENS // 2)
-        outside = Times(100 * (1 - np.array(seconds[1:]) / own.values))
-        row(count, passes, f"{own / times['1']:.1f}", f"{flops / own.median / rate:.0%}", f"{outside:.1f}")
+    header("Batch", "CTranslate2, ms a text", "Steps, paths", "pathmlm, ms a text", "Times as fast")
+    for size in BATCHES:
+        times = in_turn({name: partial(run, write, size) for name, write in writers.items()}, rounds)
+        each = {name: Times(1000 * own.values / len(sources)) for name, own in times.items()}
+        for search in searches:
+            row(size, f"{each['peer']:.0f}", search, f"{each[search]:.0f}", f"{each['peer'] / each[search]:.1f}")
 
 
 def scoring(data: Path, rate: float, rounds: int, count: int = 12) -> None:
@@ -98,7 +62,7 @@ def scoring(data: Path, rate: float, rounds: int, count: int = 12) -> None:
     )
     network.layout = layout = replace(network.layout, kind="suffix", attention="prefix")
     lm, texts = (
-        pathmlm.PathMLM(optimize(network)),
+        pathmlm.PathMLM(network.optimized()),
         [layout.continuation(c, o, 0) for c, options in asked for o in options],
     )
 
@@ -133,18 +97,18 @@ def training(folder: Path, data: Path, rate: float, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data_dir", type=Path, required=True, help="The folder that holds arc_easy/ and e2e_nlg/.")
-    parser.add_argument("--only", default="decoding,scoring,training")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["decoding", "scoring", "training"])
+    parser.add_argument("given", nargs="+", help="A model, its T5 peer, rows and each STEPS,PATHS; or the data folder.")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
-    rate = matmul_rate()
+    rate, (first, *others) = matmul_rate(), options.given
     print(f"{torch.get_num_threads()} threads: {rate / 1e9:.0f} GFLOP/s in a large matrix product")
-    with tempfile.TemporaryDirectory() as scratch:
-        if "decoding" in options.only:
-            decoding(Path(scratch), rate, options.rounds)
-        if "scoring" in options.only:
-            scoring(options.data_dir, rate, min(3, options.rounds))
-        if "training" in options.only:
-            training(Path(scratch), options.data_dir, rate, options.rounds)
+    if options.what == "decoding":
+        decoding(first, others[0], others[1], others[2:], options.rounds)
+    elif options.what == "scoring":
+        scoring(Path(first), rate, options.rounds)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            training(Path(scratch), Path(first), rate, options.rounds)

@@ -1,6 +1,6 @@
 """A final choice: the candidate that repeats most of its source, and among those the likeliest.
 
-python examples/choice.py runs/demo-student
+python examples/choice.py runs/weather
 """
 
 import sys

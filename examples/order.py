@@ -1,6 +1,6 @@
 """An order: keep the confident tokens, but mask again any that repeats its left neighbour.
 
-python examples/order.py runs/demo-student
+python examples/order.py runs/weather
 """
 
 import sys

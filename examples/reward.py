@@ -1,6 +1,6 @@
 """A reward: the share of the source's facts that a text repeats.
 
-python examples/reward.py runs/demo-student
+python examples/reward.py runs/weather
 """
 
 import sys
@@ -19,8 +19,8 @@ if __name__ == "__main__":
         "run_dir": "runs/facts-kept",
         "model": {"name": sys.argv[1]},
         "data": {"train": "pathmlm:weather_train.jsonl", "holdout": 8, "global_batch_size": 4},
-        "stage": "order",
-        "order": {"reward": facts_kept, "sources": 16},
+        "stage": "preference",
+        "preference": {"reward": facts_kept, "sources": 16},
         "trainer": {"max_steps": 4},
     }
     print(pathmlm.train(config).generate("Oslo, Monday, rain, 12")[0].text)

@@ -1,6 +1,9 @@
-"""The models that the speed benchmarks time. Weights are random, since time does not depend on them: no network."""
+"""The models that the speed benchmarks time. But for `served`, their weights are random and need no network."""
 
 import copy
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -23,14 +26,18 @@ BART_BASE = {"d_model": 768} | {
 }
 
 
-def save_pair_model(folder: Path, config: transformers.PretrainedConfig) -> Path:
-    """As if trained on pairs, with a tokenizer whose words are w5, w6, ..."""
+def save_pair_model(folder: Path, config: transformers.PretrainedConfig, copies: bool = False) -> Path:
+    """As if trained on pairs, with a tokenizer whose words are w5, w6, ... One that `copies` is shaped as `fit`'s."""
     words = [*SPECIAL.values(), *(f"w{i}" for i in range(len(SPECIAL), config.vocab_size))]
     backend = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **SPECIAL)
     network = Network(transformers.AutoModelForMaskedLM.from_config(config), Layout(tokenizer, "pair", "prefix", 512))
     network.add_head("length").bias.data[16] = 20
+    if copies:
+        network.layout = replace(network.layout, codec_name="spans", shortlist=[*range(len(words[:1500]))])
+        for head in ("spans", "recurrent", "value"):
+            network.add_head(head)
     save_network(network, folder)
     return folder
 
@@ -45,6 +52,28 @@ def gpt2(**changes: int) -> torch.nn.Module:
 
 def bart(**changes: int) -> torch.nn.Module:
     return transformers.BartForConditionalGeneration(transformers.BartConfig(**BART_BASE | changes)).eval()
+
+
+def served(folder: str, threads: int) -> Callable[[list[str]], list[str]]:
+    """A trained T5 under CTranslate2 in int8, greedy."""
+    import ctranslate2  # the GPU benchmark does without it
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    with tempfile.TemporaryDirectory() as converted:
+        ctranslate2.converters.TransformersConverter(folder).convert(converted, quantization="int8", force=True)
+        translator = ctranslate2.Translator(converted, compute_type="int8", intra_threads=threads)
+
+    def write(sources: list[str]) -> list[str]:
+        tokens = [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(sources)["input_ids"]]
+        results = translator.translate_batch(tokens, beam_size=1)
+        return [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
+
+    return write
+
+
+def t5(**changes: int) -> torch.nn.Module:
+    """t5-small."""
+    return transformers.T5ForConditionalGeneration(transformers.T5Config(decoder_start_token_id=0, **changes)).eval()
 
 
 def packed(model: torch.nn.Module, int8: bool) -> torch.nn.Module:

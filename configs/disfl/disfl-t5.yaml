@@ -5,14 +5,12 @@ run_dir: runs/disfl-t5
 model:
   name: google-t5/t5-small
   freeze_embeddings: true
-  dropout: 0.1
 data:
   holdout: 300
-  global_batch_size: 64
+  global_batch_size: 16
 optimizer:
   final_ratio: 0.0
-evaluation:
-  sources: 300
 trainer:
-  max_steps: 600
-  val_check_interval: 150
+  precision: auto
+  max_epochs: 2
+  val_check_interval: 0.5

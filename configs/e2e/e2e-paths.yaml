@@ -1,5 +1,5 @@
 # pathmlm train --config e2e-paths --data.train DATA/e2e_nlg/train.jsonl.gz
-# runs/e2e-student learns which paths to prefer.
+# runs/e2e-student learns which paths to prefer. Sized for one CPU core.
 stage: preference
 run_dir: runs/e2e-paths
 model:
@@ -7,12 +7,12 @@ model:
   freeze_embeddings: true
 data:
   holdout: 300
+  global_batch_size: 16
 preference:
   steps: 1
   paths: 6
-  new_sources: 3000
-evaluation:
-  sources: 300
+  judge: runs/e2e-t5/model
 trainer:
-  max_steps: 300
-  val_check_interval: 150
+  precision: auto
+  max_steps: 100
+  limit_val_batches: 4

@@ -1,5 +1,5 @@
 # pathmlm train --config webnlg-paths --data.train DATA/webnlg/train.jsonl.gz
-# runs/webnlg-student learns which paths to prefer.
+# runs/webnlg-student learns which paths to prefer. Sized for one CPU core.
 stage: preference
 run_dir: runs/webnlg-paths
 model:
@@ -7,12 +7,12 @@ model:
   freeze_embeddings: true
 data:
   holdout: 200
+  global_batch_size: 16
 preference:
   steps: 1
   paths: 6
-  new_sources: 3000
-evaluation:
-  sources: 200
+  judge: runs/webnlg-t5/model
 trainer:
-  max_steps: 300
-  val_check_interval: 150
+  precision: auto
+  max_steps: 100
+  limit_val_batches: 4

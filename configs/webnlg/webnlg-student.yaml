@@ -1,21 +1,23 @@
 # pathmlm train --config webnlg-student --data.train DATA/webnlg/train.jsonl.gz
-# An untouched distilroberta-base learns the texts of runs/webnlg-t5, for few steps. Sized for one GPU.
+# An untouched distilroberta-base learns the texts of runs/webnlg-t5, for few steps. Sized for one CPU core.
 stage: path
 run_dir: runs/webnlg-student
 model:
   freeze_embeddings: true
-  dropout: 0.1
 data:
   holdout: 200
-  global_batch_size: 128
+  global_batch_size: 16
+  micro_batch_size: 8  # short and long examples apart, for less padding
 path:
   teacher:
     model: runs/webnlg-t5/model
-    new_sources: 20000
+    new_sources: 1500
 optimizer:
-  learning_rate: 3e-4
   final_ratio: 0.0
 evaluation:
-  sources: 200
+  sources: 100
 trainer:
-  max_steps: 3000
+  precision: auto
+  max_steps: 1200
+  val_check_interval: 300
+  limit_val_batches: 1

@@ -131,7 +131,7 @@ class Decoding:
 
     def with_constraints(self, own: RowConstraints | None) -> "Decoding":
         """For one input. Its phrases add to those of all inputs, and its start or end takes their place."""
-        given = {
+        given: dict[str, Any] = {
             name: (*getattr(self, name), *value) if name in LISTS else value
             for name, value in (own or {}).items()
             if value

@@ -100,7 +100,7 @@ class Network(nn.Module):
         self.shortlist = self.shortlist or self.present_shortlist()
         for head in self.heads_with("prepare"):
             head.prepare(cast(nn.Embedding, self.backbone.get_input_embeddings()).weight.detach())
-        optimize(self.backbone, int8, self.compiles)
+        optimize(self.backbone, int8, self.compiles, projects=self.shortlist is None)
         return self
 
     def present_shortlist(self) -> Shortlist | None:

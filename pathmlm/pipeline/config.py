@@ -7,8 +7,8 @@ from typing import Any
 from pathmlm.errors import unknown
 
 NO_TEACHER = "none"
-OF_THE_DATA = ("data.columns.source", "data.columns.target", "data.columns.references", "data.columns.messages")
-OF_THE_DATA += ("data.max_length", "data.truncate", "seed")
+COLUMNS = ("data.columns.source", "data.columns.target", "data.columns.references", "data.columns.messages")
+OF_THE_DATA = (*COLUMNS, "data.max_length", "data.truncate", "seed")
 OF_THE_MACHINE = ("trainer.accelerator", "trainer.devices", "trainer.strategy", "trainer.precision")
 """Unlike the others, these may change when `fit` resumes."""
 

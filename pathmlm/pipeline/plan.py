@@ -73,12 +73,12 @@ def make_plan(config: FitConfig) -> Plan:
         raise InputError(f"{config.train} has {sources} different sources, and fit needs {FEWEST_SOURCES}. Add rows.")
     trains_teacher = config.teacher != NO_TEACHER and not is_trained(config.teacher)
     size, held_out = batch_size(rows, devices, on_cpu), holdout_size(sources, on_cpu)
-    shared = {key: value for key, value in config.settings.items() if key not in config.machine} | data
+    shared: Settings = {key: value for key, value in config.settings.items() if key not in config.machine} | data
     shared |= {"data.holdout": _holdout(config, held_out), "data.cache_dir": str(folder / "cache")}
     shared |= {"data.global_batch_size": size, "model.freeze_embeddings": True, "optimizer.final_ratio": 0.0}
     shared |= {"checkpoint.keep": 1, "checkpoint.every_steps": 10**6, "checkpoint.every_minutes": 5}
     shared |= {"trainer.precision": "auto", "trainer.limit_val_batches": 2, "evaluation.sources": 0}
-    stages = {
+    stages: dict[str, Settings] = {
         "teacher": {"stage": "autoregressive", "model.name": config.teacher},
         "student": {"stage": "path", "model.name": config.student, "path.steps": 2, "path.teacher.sources": 0},
         "paths": {"stage": "preference", "model.name": str(folder / "student/model")},
@@ -93,7 +93,7 @@ def make_plan(config: FitConfig) -> Plan:
     stages["paths"] |= {"preference.steps": steps, "preference.paths": 6}
     # A CPU decodes a text in about the time that it trains on one. A GPU waits for the host at every token.
     decoding = 0.0 if config.teacher == NO_TEACHER else (teacher or student) * (0.8 if on_cpu else 5)
-    seconds = Work(teacher, decoding, student, student * (1 + steps if on_cpu else 20))
+    seconds = Work(teacher, decoding, student, student * ((1 + 1.5 * bool(decoding)) * steps if on_cpu else 20))
     other = (STAGE_SECONDS * (3 + trains_teacher) + CHOOSING * held_out * seconds.paths / 2) / 60
     sources -= shared["data.holdout"]
     work = sized(needed(rows, sources), seconds, sources, config.minutes and max(config.minutes - other, 1e-9))
@@ -108,9 +108,13 @@ def make_plan(config: FitConfig) -> Plan:
         )
         own["model.dropout"] = 0.1 if examples > 4 * epoch else 0.0
     if decoding:
-        taught = math.ceil(work.distillation)
+        taught, model = (
+            math.ceil(work.distillation),
+            str(folder / "teacher/model") if trains_teacher else config.teacher,
+        )
+        stages["paths"]["preference.judge"] = model
         stages["student"] |= {
-            "path.teacher.model": str(folder / "teacher/model") if trains_teacher else config.teacher,
+            "path.teacher.model": model,
             "path.teacher.sources": min(taught, sources),
             "path.teacher.new_sources": max(0, taught - sources),
             "path.teacher.cache_dir": str(folder / "cache"),

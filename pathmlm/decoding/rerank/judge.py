@@ -29,16 +29,16 @@ _opened: WeakKeyDictionary[Network, dict[str, AutoregressiveNetwork]] = WeakKeyD
 def judge_for(network: Network, given: str | PathLike[str] | LoadedModel) -> AutoregressiveNetwork:
     """A named model is opened on the network's device and in its precision, and stays open as long as that does."""
     if isinstance(given, LoadedModel):
-        return _checked(given._network, "that was given")
+        return checked_judge(given._network, "that was given")
     judges, name = _opened.setdefault(network, {}), fspath(given)
     if name not in judges:
-        judge = _checked(load_any(name, network.backbone.dtype, autoregressive=True), name)
+        judge = checked_judge(load_any(name, network.backbone.dtype, autoregressive=True), name)
         judge.fingerprint = fingerprint(judge) if network.fingerprint else ""
         judges[name] = judge.to(network.device).optimized()
     return judges[name]
 
 
-def _checked(judge: Network, name: str) -> AutoregressiveNetwork:
+def checked_judge(judge: Network, name: str) -> AutoregressiveNetwork:
     if not isinstance(judge, AutoregressiveNetwork) or not judge.layout.trained:
         raise InputError(f"the judge {name} is not a model of `stage: autoregressive`. Train one on the same data.")
     return judge

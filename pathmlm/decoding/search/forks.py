@@ -75,9 +75,10 @@ class ForkingEngine(Engine):
             state = state._replace(masked=state.masked & filled.masked.any(-1, keepdim=True))
 
     def fork(
-        self, state: SearchState, plan: FillPlan, cache: Cache | None, rows: int, hash_weights: Tensor
+        self, state: SearchState, plan: FillPlan, cache: Cache | None, rows: int, hash_weights: Tensor | None
     ) -> tuple[SearchState, Cache | None]:
         """Fill each start's `rows` in several ways, and keep its best different texts, the best first."""
+        assert hash_weights is not None
         beam, device = self.settings.beam, state.tokens.device
         ways = max(2, -(-FILLS * beam // rows))
         state, read, cache = self.predict(state, plan._replace(batch=plan.batch.seeing(state.real)), cache)

@@ -27,7 +27,7 @@ def new_run_defaults(given: Mapping[str, Any]) -> dict[str, object]:
     if given["format_version"] == 1:  # which stored all settings but those that were null
         return defaults | {"model.dropout": None}
     if given["stage"] == "preference":
-        defaults |= {"optimizer.learning_rate": 3e-5, "optimizer.head_learning_rate": 1e-3}
+        defaults |= {"optimizer.learning_rate": 5e-5, "optimizer.head_learning_rate": 1e-3}
     elif given["stage"] == "path":
         takes_floor = given["objective.name"] == "uniform" and given["objective.weighting"] == "mean"
         defaults |= {"optimizer.learning_rate": 2e-4, "objective.min_rate": 0.25 * takes_floor}

@@ -28,7 +28,7 @@ def migrated(settings: Mapping[str, Any], origin: object) -> dict[str, Any]:
             origin,
         )
         result |= {f"preference.{key}": settings[f"order.{key}"] for key in ORDER_STAGE if f"order.{key}" in settings}
-        result |= {"stage": "preference", "preference.winner_weight": 0.0}
+        result |= {"stage": "preference"}
     if result.get("path.pairs") == "search":
         in_path_stage, weight = result.get("stage", "path") == "path", result.get("path.preference_weight", 0.5)
         if in_path_stage and (weight or result.get("path.order_head", True)):

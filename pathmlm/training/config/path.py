@@ -111,12 +111,22 @@ class PreferenceConfig:
     """As path.reward."""
     fault_price: float = 0.1
     """Taken from the reward of a text that is not `complete`, and again if it is `repeating`."""
-    winner_weight: float = 1.0
-    """The weight of learning to write each source's winning path. At 0 only the value head is trained."""
-    trust: float = 0.1
-    """TRIAL"""
+    judge: str | None = None
+    """A model of `stage: autoregressive`, such as the teacher, whose mean log-probability of a text adds to its reward.
+    BLEU alone rewards texts that break off."""
+    judge_weight: float = 0.5
+    """The weight of that."""
+    winner_weight: float | None = None
+    """The weight of learning to write each source's winning path. At 0 only the value head is trained. Default: 1 with
+    a judge, else 0."""
+
+    @property
+    def winners(self) -> float:
+        return float(bool(self.judge)) if self.winner_weight is None else self.winner_weight
 
     def problems(self) -> Iterator[str]:
         yield from at_least(2, self, "paths", prefix="preference.")
         yield from at_least(1, self, "steps", "sources", prefix="preference.")
-        yield from at_least(0, self, "new_sources", "fault_price", "winner_weight", prefix="preference.")
+        yield from at_least(
+            0, self, "new_sources", "fault_price", "judge_weight", "winner_weight", prefix="preference."
+        )

@@ -167,7 +167,8 @@ class OptimizerConfig:
     """AdamW, and the schedule of its learning rate."""
 
     learning_rate: float = 1e-4
-    """The model's peak learning rate. Default: 2e-4 in the path stage, 1e-3 for a T5, 3e-4 for a GPT-2, else 1e-4."""
+    """The model's peak learning rate. Default: 2e-4 in the path stage, 5e-5 in the preference stage, 1e-3 for a T5,
+    3e-4 for a GPT-2, else 1e-4."""
     head_learning_rate: float = 2e-3
     """The peak learning rate of pathmlm's own heads. Default: 1e-3 in the preference stage, else 2e-3."""
     weight_decay: float = 0.01

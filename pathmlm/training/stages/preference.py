@@ -5,7 +5,8 @@ learns to rank those texts, and the network learns to write the winner in one pa
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -17,22 +18,29 @@ from pathmlm.data.sampling.sampler import Item
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Parallel
+from pathmlm.decoding.rerank.judge import checked_judge, judged
 from pathmlm.decoding.search.engine import features_of
-from pathmlm.decoding.search.trace import DecodingPath, Trace
-from pathmlm.errors import InputError
+from pathmlm.decoding.search.trace import Beam, DecodingPath, Trace
+from pathmlm.errors import InputError, check_number
 from pathmlm.evaluation.faults import is_complete, repeats
 from pathmlm.model.heads.base import Loss
+from pathmlm.model.io.checkpoint import load_any
+from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
 from pathmlm.model.runtime.transfer import to_device, upload
 from pathmlm.objectives.losses import ranking_loss
 from pathmlm.objectives.masked_lm import masked_lm_losses, pack_masked
 from pathmlm.objectives.masking import uniform, with_blanks
+from pathmlm.plugins import Candidate
 from pathmlm.randomness import rng_at
 from pathmlm.text.layout import Layout
 from pathmlm.training.config.train import ObjectiveConfig, TrainConfig
 from pathmlm.training.stages.base import Stage
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.splits import Corpora
+
+VALUE_SHARE = 0.03
+"""The winner has the best reward plus this much of its value, since one text's reward is partly luck."""
 
 
 class PreferenceStage(Stage):
@@ -60,7 +68,9 @@ class PreferenceStage(Stage):
         if corpora.kind != "pair":
             raise InputError(f"`stage: preference` needs rows with a source, and {corpora.name} has none.")
         self.reward = find_reward(self.config.preference.reward, "preference.reward")
-        return super().open(corpora)
+        name = self.config.preference.judge
+        self.judge = checked_judge(load_any(name, autoregressive=True), name) if name else None
+        return super().open(corpora) | ({"the judge's hash": fingerprint(self.judge)} if self.judge else {})
 
     def first_network(self) -> Network:
         if "length" not in (network := super().first_network()).heads:
@@ -71,12 +81,12 @@ class PreferenceStage(Stage):
         super().fit_to_data(resumed)
         if count := self.config.preference.new_sources:
             self.add_sources(count, "preference")
-        if not self.config.preference.winner_weight:
+        if not self.config.preference.winners:
             self.network.requires_grad_(False).heads["value"].requires_grad_(True)
 
     def heads(self, resumed: bool) -> list[str]:
         """An order head stays only where the network does not change under it."""
-        outdated = ("value", "order") if self.config.preference.winner_weight else ("value",)
+        outdated = ("value", "order") if self.config.preference.winners else ("value",)
         return [*(name for name in self.network.heads if name not in outdated), "value"]
 
     @property
@@ -100,14 +110,10 @@ class PreferenceStage(Stage):
         trace, config = self._roll_out(batch.rows), self.config.preference
         states = [features_of(state) for state in trace.states]
         rewards, winners = np.full((len(batch.rows), len(states), config.paths), np.nan, np.float32), []
-        for own, row, beam in zip(rewards, batch.rows, trace.beams(), strict=True):
-            found = self._rewards(row, beam.finished)
-            own[beam.states] = found
-            winners.append(
-                beam.finished[
-                    np.argmax([one + config.trust * path.score for one, path in zip(found, beam.finished, strict=True)])
-                ]
-            )
+        beams = trace.beams()
+        for own, found, beam in zip(rewards, self._rewards(batch.rows, beams), beams, strict=True):
+            own[beam.states], values = found, np.array([path.score for path in beam.finished])
+            winners.append(beam.finished[np.argmax(found + VALUE_SHARE * values)])
 
         def by_source(values: Sequence[torch.Tensor]) -> torch.Tensor:
             return torch.cat([one.view(len(rewards), -1) for one in values], dim=1)
@@ -124,7 +130,7 @@ class PreferenceStage(Stage):
         }
         for name, score in (("preference_accuracy", value), ("likelihood_accuracy", likelihood)):
             losses[name] = Loss((better & (score[:, :, None] > score[:, None])).sum(), weight=0, divisor=better.sum())
-        return losses | (self._winner_losses(batch.rows, winners) if config.winner_weight else {})
+        return losses | (self._winner_losses(batch.rows, winners) if config.winners else {})
 
     def _roll_out(self, rows: Sequence[MaskedExample]) -> Trace:
         config = self.config.preference
@@ -137,20 +143,23 @@ class PreferenceStage(Stage):
             starts = [method.starts(Job(sources.rows[at], None), at, list(targets[at]))[0] for at in index.tolist()]
             return method.engine.search(sources, starts)
 
-    def _rewards(self, row: MaskedExample, paths: Sequence[DecodingPath]) -> list[float]:
-        layout, price = self.network.layout, self.config.preference.fault_price
-        judged_by = tuple(row.references), layout.source_text(row.source)
-
-        @cache
-        def reward(slots: tuple[int, ...]) -> float:
-            text = layout.codec.decode(slots, row.source)
-            faults = price and (not is_complete(text, *judged_by)) + repeats(text, *judged_by)
-            return self.reward(text, *judged_by) - price * faults
-
-        return [reward(layout.without_blanks(path.tokens)) for path in paths]
+    def _rewards(self, rows: Sequence[MaskedExample], beams: Sequence[Beam]) -> Iterator[np.ndarray]:
+        """Of each beam's paths."""
+        layout, config = self.network.layout, self.config.preference
+        sources = [layout.source_text(row.source) for row in rows]
+        pools = [[Candidate(path.text(layout.codec), path.score) for path in beam.finished] for beam in beams]
+        verdicts = judged(self.judge.to(self.network.device), sources, pools) if self.judge else repeat(([0.0], 0))
+        for row, source, pool, (likelihoods, _) in zip(rows, sources, pools, verdicts, strict=False):
+            against, own = (tuple(row.references), source), {}
+            for text in dict(pool):
+                faults = (not is_complete(text, *against)) + repeats(text, *against)
+                own[text] = self.reward(text, *against) - config.fault_price * faults
+            yield np.array([own[text] for text, _ in pool]) + config.judge_weight * np.array(
+                [*map(check_number, likelihoods)]
+            )
 
     def _winner_losses(self, rows: Sequence[MaskedExample], winners: Sequence[DecodingPath]) -> dict[str, Loss]:
-        layout, weight = self.network.layout, self.config.preference.winner_weight
+        layout, weight = self.network.layout, self.config.preference.winners
         examples = [
             _masking(Example(row.source, layout.without_blanks(path.tokens)), layout, rng_at("winner", row.seed))
             for row, path in zip(rows, winners, strict=True)

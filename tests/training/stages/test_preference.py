@@ -5,7 +5,7 @@ import torch
 
 import pathmlm
 from pathmlm.objectives.losses import ranking_loss
-from tests.tiny import write_rows
+from tests.tiny import save_tiny_t5, write_rows
 
 QUICK = "--data.global_batch_size", 12, "--checkpoint.every_steps", 999, "--trainer.val_check_interval", 999
 STAGE = "--stage", "preference", "--preference.paths", 3, "--evaluation.sources", 0
@@ -16,7 +16,7 @@ SOURCES = [str(number) for number in range(5, 25)]
 def stage(runs, tiny):
     runs.model = tiny("bert", num_hidden_layers=1)
     runs.model = runs.train("base", "--trainer.max_steps", 2, "--objective.spans", True, "--objective.recurrent", True)
-    return *STAGE, "--preference.reward", "chrf"
+    return *STAGE, "--preference.reward", "chrf", "--preference.winner_weight", 1
 
 
 def likes_rome(text, references):
@@ -29,8 +29,8 @@ def test_the_head_finds_the_rewarded_path_and_the_network_learns_to_take_it_at_o
     runs.data = runs.validation = write_rows(tmp_path / "task.jsonl", rows)
     runs.model = runs.train("base", *QUICK, "--trainer.max_steps", 100, "--optimizer.learning_rate", 0.003)
     flags = *QUICK, *STAGE, "--preference.reward", f"{__name__}.likes_rome", "--trainer.max_steps", 25
-    head = runs.train("head", *flags, "--preference.winner_weight", 0)
-    both = runs.train("both", *flags, "--optimizer.learning_rate", 0.002)
+    head = runs.train("head", *flags)
+    both = runs.train("both", *flags, "--preference.winner_weight", 1, "--optimizer.learning_rate", 0.002)
 
     def texts(model, **settings):
         """On sources that training has not seen."""
@@ -54,6 +54,14 @@ def test_it_resumes_exactly(runs, stage):
     runs.train("run", *flags, "--checkpoint.keep", 9)
     runs.train("resumed", *flags, "--resume", runs.checkpoints("run")[1])
     torch.testing.assert_close(runs.weights("resumed"), runs.weights("run"), rtol=0, atol=0)
+
+
+def test_a_judge_lowers_the_rewards_and_lets_the_network_learn(runs, stage, refused):
+    flags = "--stage", "autoregressive", "--model.name", save_tiny_t5(runs.folder / "t5"), "--trainer.max_steps", 1
+    judge = runs.train("judge", *flags)
+    runs.train("run", *STAGE, "--preference.judge", judge, "--trainer.max_steps", 1)
+    assert runs.metrics("run")[1, "train/best_reward"] < -1 and (1, "train/masked_loss") in runs.metrics("run")
+    assert "not a model of `stage: auto" in refused(*runs.command("no", *STAGE, "--preference.judge", runs.model))
 
 
 def test_the_backbone_learns_under_autocast(runs, stage):
