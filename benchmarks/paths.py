@@ -1,8 +1,8 @@
-"""What a beam holds, and how well its values rank it, as a table for docs/results.md.
+"""What paths and preferences add, beside their controls and the peer, as tables for docs/results.md.
 
-python benchmarks/paths.py runs/e2e-value DATA/e2e_nlg/validation.jsonl
+python benchmarks/paths.py runs/e2e DATA/e2e_nlg/validation.jsonl
 
-The ceiling is the BLEU of the best text of each beam, picked by its sentence BLEU on the references.
+It opens runs/e2e-paths, runs/e2e-t5 as the peer and the judge, and runs/e2e-plain as the control of equal training.
 """
 
 import argparse
@@ -13,37 +13,81 @@ from common.tables import header, row
 
 import pathmlm
 from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.roles import Row
 from pathmlm.data.schema.rows import read_references
+from pathmlm.decoding.rerank.judge import judged
 from pathmlm.decoding.similarity import bleu
-from pathmlm.evaluation.comparison.outputs import Outputs
-from pathmlm.evaluation.comparison.scores import compare
-from pathmlm.evaluation.metrics import resamples
+from pathmlm.evaluation.metrics import bleu_counts, corpus_bleu, fault_scores, resamples
+from pathmlm.plugins import Candidate
+from pathmlm.text.languages import words
+
+CONTROLS = {
+    "one path": {"paths": 1},
+    "2 steps": {"steps": 2, "paths": 1},
+    "4 samples": {"samples": 4, "temperature": 0.7},
+    "2 lengths": {"lengths": 2},
+}
+EVERY = 4
+"""Eight paths are searched for every so-manyth row."""
 
 
-def main(model: str, data: str, steps: int | None, precision: str) -> None:
-    lm, rows = pathmlm.load(model, precision=precision), read_references(data, Columns())
-    sources, accuracies = [one.asked for one in rows], []
-    systems = [Outputs("1", [one.text for one in lm.generate(sources, steps=steps, paths=1)])]
-    for paths in (4, 8):
-        best, counts = [], []
-        for result, own in zip(lm.generate(sources, steps=steps, paths=paths, n_best=paths), rows, strict=True):
-            beam = [(bleu(one.text, own.targets), one.score, one.text) for one in (result, *result.alternatives)]
-            right = [a[1] > b[1] for a, b in permutations(beam, 2) if a[0] > b[0]]
-            best.append(max(beam)[2])
-            counts.append((sum(right), len(right)))
-        systems.append(Outputs(str(paths), best))
-        drawn = [np.divide(*np.array(counts)[some].sum(0)) for some in resamples(len(rows), 1000)]
-        accuracies.append(f"{100 * np.divide(*np.sum(counts, 0)):.1f} ± {100 * np.std(drawn):.1f}")
-    header("Paths", "Ceiling over one path, BLEU", "Pairs ranked rightly, %")
-    for entry, accuracy in zip(compare(systems, rows, None, True, {})["systems"][1:], accuracies, strict=True):
-        low, high = entry["bleu_interval"]
-        row(entry["name"], f"{entry['bleu_difference']:+.1f} ({low:+.1f} to {high:+.1f})", accuracy)
+def drawn_bleu(texts: list[str], rows: list[Row]) -> np.ndarray:
+    """Lower-cased BLEU of all rows, then of each bootstrap sample. The samples are the same for all systems."""
+    counts = bleu_counts(texts, [one.targets for one in rows], True, None)
+    return np.array([corpus_bleu(counts[some].sum(0)) for some in (slice(None), *resamples(len(rows), 1000))])
+
+
+def difference(ours: np.ndarray, theirs: np.ndarray) -> str:
+    low, high = np.percentile((ours - theirs)[1:], [2.5, 97.5])
+    return f"{ours[0] - theirs[0]:+.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def beams_of(results: list[pathmlm.Generation]) -> list[list[Candidate]]:
+    """The best by value first."""
+    return [[Candidate(one.text, one.score) for one in (best, *best.alternatives)] for best in results]
+
+
+def picked(beams: list[list[Candidate]], scores: list[list[float]]) -> list[str]:
+    return [beam[np.argmax(own)].text for beam, own in zip(beams, scores, strict=True)]
+
+
+def ceiling(paths: int, beams: list[list[Candidate]], greedy: list[str], rows: list[Row]) -> None:
+    """The best text of each beam is picked by its sentence BLEU on the references."""
+    rewards = [[bleu(text, one.targets) for text, _ in beam] for beam, one in zip(beams, rows, strict=True)]
+    pairs = [[a < b for a, b in permutations(range(len(own)), 2) if own[a] > own[b]] for own in rewards]
+    counts = np.array([(sum(own), len(own)) for own in pairs])
+    right = [100 * np.divide(*counts[some].sum(0)) for some in (slice(None), *resamples(len(rows), 1000))]
+    gain = difference(drawn_bleu(picked(beams, rewards), rows), drawn_bleu(greedy, rows))
+    row(paths, len(rows), gain, f"{right[0]:.1f} ± {np.std(right[1:]):.1f}")
+
+
+def main(prefix: str, data: str, precision: str) -> None:
+    rows = read_references(data, Columns())
+    sources = [one.source for one in rows]
+    lm, plain, peer = (pathmlm.load(f"{prefix}-{name}", precision=precision) for name in ("paths", "plain", "t5"))
+    results = {"peer": peer.generate(sources), "plain training": plain.generate(sources, steps=1)}
+    results |= {name: lm.generate(sources, **settings) for name, settings in CONTROLS.items()}
+    results["4 paths"] = lm.generate(sources, n_best=4)
+    texts, beams = {name: [one.text for one in own] for name, own in results.items()}, beams_of(results["4 paths"])
+    texts["4 paths, by the teacher"] = picked(beams, [scores for scores, _ in judged(peer._network, sources, beams)])
+    held = [[len({*words(one)} & {*words(text)}) for text, _ in beam] for one, beam in zip(sources, beams, strict=True)]
+    texts["4 paths, by the source's words"] = picked(beams, held)
+
+    scores, bases = {name: drawn_bleu(own, rows) for name, own in texts.items()}, ("peer", "one path", "4 paths")
+    header("System", "Passes", "BLEU", *(f"Against {name}" for name in bases), "Complete, %", "Repeating, %")
+    for name, own in scores.items():
+        passes = f"{np.mean([one.passes for one in results[name]]):.1f}" if name in results else ""
+        faults = fault_scores(texts[name], [one.targets for one in rows], sources)
+        shares = (f"{faults[fault].mean():.1f}" for fault in ("complete", "repeating"))
+        row(name, passes, f"{own[0]:.1f} ± {own[1:].std():.1f}", *(difference(own, scores[b]) for b in bases), *shares)
+    header("Paths", "Rows", "Ceiling over one path, BLEU", "Pairs ranked rightly, %")
+    ceiling(4, beams, texts["one path"], rows)
+    ceiling(8, beams_of(lm.generate(sources[::EVERY], n_best=8)), texts["one path"][::EVERY], rows[::EVERY])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model")
+    parser.add_argument("prefix")
     parser.add_argument("data")
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--precision", default="int8")
     main(**vars(parser.parse_args()))

@@ -18,7 +18,7 @@ if __name__ == "__main__":
     config = {
         "run_dir": "runs/facts-kept",
         "model": {"name": sys.argv[1]},
-        "data": {"train": "pathmlm:weather_train.jsonl", "holdout": 8, "global_batch_size": 4},
+        "data": {"train": "pathmlm:weather_train.jsonl", "global_batch_size": 4},
         "stage": "preference",
         "preference": {"reward": facts_kept, "sources": 16},
         "trainer": {"max_steps": 4},

@@ -10,7 +10,6 @@ data:
   global_batch_size: 16
 preference:
   steps: 1
-  paths: 6
   judge: runs/e2e-t5/model
 trainer:
   precision: auto

@@ -1,16 +1,16 @@
 # pathmlm train --config webnlg-paths --data.train DATA/webnlg/train.jsonl.gz
-# runs/webnlg-student learns which paths to prefer. Sized for one CPU core.
+# The WebNLG student, trained on as in docs/results.md, learns which paths to prefer. Sized for one CPU core.
 stage: preference
 run_dir: runs/webnlg-paths
 model:
-  name: runs/webnlg-student/model
+  name: runs/webnlg-long/model
   freeze_embeddings: true
 data:
   holdout: 200
   global_batch_size: 16
 preference:
   steps: 1
-  paths: 6
+  sources: 1600
   judge: runs/webnlg-t5/model
 trainer:
   precision: auto

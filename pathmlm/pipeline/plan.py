@@ -7,12 +7,15 @@ from typing import Any, Self
 
 import yaml
 
-from pathmlm.data.schema.rows import without_empty
+from pathmlm.data.readers.shards import fingerprint_of, shards_of
+from pathmlm.data.schema.rows import read_references, without_empty
+from pathmlm.decoding.rerank.judge import checked_judge
 from pathmlm.errors import InputError, RowCount, check_version
-from pathmlm.model.io.checkpoint import is_trained
+from pathmlm.model.io.checkpoint import is_trained, load_any
 from pathmlm.pipeline.config import NO_TEACHER, FitConfig
 from pathmlm.pipeline.sizes import Work, batch_size, holdout_size, needed, sized
 from pathmlm.training.config.parsing import parse, python_arguments
+from pathmlm.training.config.train import DataConfig
 from pathmlm.training.run.dry_run import seconds_per_step
 from pathmlm.training.run.holdout import recipe_of
 from pathmlm.training.run.run import Run
@@ -23,17 +26,31 @@ FORMAT_VERSION = 1
 FEWEST_SOURCES, FEWEST_STEPS = 20, 10
 STAGE_SECONDS = 25
 """For a stage to load, validate and save."""
-CHOOSING = 4
+CHOOSING = 5
 """What a held-out source costs in validation, choosing and the report, in training examples of the student."""
+CPU_COSTS, GPU_COSTS = {True: (0.8, 3.5), False: (0, 1)}, {True: (5, 25), False: (0, 20)}
+"""With a teacher and without: what decoding a source costs, in the teacher's training examples, and rolling one out, in
+the student's. Those of a GPU, which waits for the host there, are guesses."""
+USUAL = {
+    "model.freeze_embeddings": True,
+    "optimizer.final_ratio": 0.0,
+    "checkpoint.keep": 1,
+    "checkpoint.every_steps": 10**6,
+    "checkpoint.every_minutes": 5,
+    "evaluation.sources": 0,
+    "trainer.precision": "auto",
+    "trainer.limit_val_batches": 2,
+}
 
 Settings = dict[str, Any]
+Stages = dict[str, Settings]
 
 
 @dataclass(frozen=True)
 class Plan:
     given: Settings
-    """`FitConfig.fixed`"""
-    stages: dict[str, Settings]
+    """The settings and the data that it was made for."""
+    stages: Stages
     """The config of each stage, in order, by its folder's name."""
     minutes: dict[str, float]
     """What each part is expected to take."""
@@ -43,7 +60,7 @@ class Plan:
     def read(cls, path: Path, config: FitConfig) -> Self:
         stored = yaml.safe_load(path.read_bytes())
         check_version(path, stored.get("format_version"), FORMAT_VERSION)
-        given, fixed = stored["given"], config.fixed
+        given, fixed = stored["given"], _given(config)
         if changed := [f"{key} {given.get(key)}" for key in given | fixed if given.get(key) != fixed.get(key)]:
             raise InputError(f"{path} was planned for {', '.join(changed)}. Restore that, or choose another --run_dir.")
         return cls(**stored)
@@ -62,80 +79,101 @@ class Plan:
 
 def make_plan(config: FitConfig) -> Plan:
     """Any mistake in the data or the models is found here, by preparing the first two stages as dry runs."""
-    folder, data = Path(config.run_dir), {"data.train": config.train, "data.validation": config.validation}
-    train, options, *_ = parse(python_arguments({**data, **config.settings}))
-    corpora, on_cpu, devices = open_corpora(train.data), uses_cpu(options), planned_devices(options)
-    if corpora.kind != "pair" or corpora.hold_questions:
-        raise InputError(f"fit needs rows with a source and a target. For {config.train}, use `pathmlm train`.")
-    keys = [(hash(row.key), len(row.targets)) for row in without_empty(corpora.train[0].rows(), RowCount())]
-    rows, sources = sum(count for _, count in keys), len(dict(keys))
-    if sources < FEWEST_SOURCES:
-        raise InputError(f"{config.train} has {sources} different sources, and fit needs {FEWEST_SOURCES}. Add rows.")
-    trains_teacher = config.teacher != NO_TEACHER and not is_trained(config.teacher)
-    size, held_out = batch_size(rows, devices, on_cpu), holdout_size(sources, on_cpu)
-    shared: Settings = {key: value for key, value in config.settings.items() if key not in config.machine} | data
-    shared |= {"data.holdout": _holdout(config, held_out), "data.cache_dir": str(folder / "cache")}
-    shared |= {"data.global_batch_size": size, "model.freeze_embeddings": True, "optimizer.final_ratio": 0.0}
-    shared |= {"checkpoint.keep": 1, "checkpoint.every_steps": 10**6, "checkpoint.every_minutes": 5}
-    shared |= {"trainer.precision": "auto", "trainer.limit_val_batches": 2, "evaluation.sources": 0}
-    stages: dict[str, Settings] = {
-        "teacher": {"stage": "autoregressive", "model.name": config.teacher},
-        "student": {"stage": "path", "model.name": config.student, "path.steps": 2, "path.teacher.sources": 0},
-        "paths": {"stage": "preference", "model.name": str(folder / "student/model")},
-    }
-    stages = {name: shared | own | {"run_dir": str(folder / name)} for name, own in stages.items()}
-    stages["teacher"]["data.targets_per_source"] = min(4, rows // sources)
-    stages["paths"]["data.global_batch_size"] = batch_size(0, devices, on_cpu) * (1 if on_cpu else 2)
+    given = {"data.train": config.train, "data.validation": config.validation, **config.settings}
+    train, options, *_ = parse(python_arguments(given))
+    (rows, sources), on_cpu = _counts(train.data), uses_cpu(options)
+    held_out, teacher = holdout_size(sources, on_cpu), None if config.teacher == NO_TEACHER else config.teacher
+    trains_teacher = teacher is not None and not is_trained(teacher)
+    holdout = 0 if config.validation else _teachers_holdout(teacher) if teacher and not trains_teacher else held_out
+    if teacher and not trains_teacher:
+        checked_judge(load_any(teacher), teacher)
+    shared = {key: value for key, value in given.items() if key not in config.machine} | {"data.holdout": holdout}
+    stages = _stages(config, shared, rows, sources, planned_devices(options), on_cpu)
 
-    teacher = _timed(stages["teacher"] | config.machine)[0] if trains_teacher else 0.0
+    each = _timed(stages["teacher"] | config.machine)[0] if trains_teacher else 0.0
     student, heads = _timed(stages["student"] | config.machine)
-    steps = 1 if "recurrent" in heads else 2  # with which further steps add little
-    stages["paths"] |= {"preference.steps": steps, "preference.paths": 6}
-    # A CPU decodes a text in about the time that it trains on one. A GPU waits for the host at every token.
-    decoding = 0.0 if config.teacher == NO_TEACHER else (teacher or student) * (0.8 if on_cpu else 5)
-    seconds = Work(teacher, decoding, student, student * ((1 + 1.5 * bool(decoding)) * steps if on_cpu else 20))
-    other = (STAGE_SECONDS * (3 + trains_teacher) + CHOOSING * held_out * seconds.paths / 2) / 60
-    sources -= shared["data.holdout"]
-    work = sized(needed(rows, sources), seconds, sources, config.minutes and max(config.minutes - other, 1e-9))
-    if work.student < FEWEST_STEPS * size:
-        least = other + FEWEST_STEPS * size * sum(seconds) / 60
-        raise InputError(f"that is too little time on this machine. Give --minutes {math.ceil(least)} or far more.")
+    steps = stages["paths"]["preference.steps"] = 1 if "recurrent" in heads else 2  # which gains little from more
+    decoding, paths = (CPU_COSTS if on_cpu else GPU_COSTS)[bool(teacher)]
+    seconds = Work(each, decoding * (each or student), student, paths * steps * student)
+    rest = (STAGE_SECONDS * (3 + trains_teacher) + CHOOSING * held_out * student) / 60
+    work = sized(needed(rows, sources), seconds, sources - holdout, config.minutes and max(config.minutes - rest, 1e-9))
+    if work.student < (fewest := FEWEST_STEPS * stages["student"]["data.global_batch_size"]):
+        least = math.ceil(rest + fewest * sum(seconds) / 60)
+        raise InputError(f"that is too little time on this machine. Give --minutes {least}, or far more.")
 
-    for name, epoch in (("teacher", rows), ("student", work.distillation if decoding else rows), ("paths", math.inf)):
-        examples, own = getattr(work, name), stages[name]
-        own["trainer.max_steps"] = own["trainer.val_check_interval"] = math.ceil(
-            examples / own["data.global_batch_size"]
-        )
-        own["model.dropout"] = 0.1 if examples > 4 * epoch else 0.0
-    if decoding:
-        taught, model = (
-            math.ceil(work.distillation),
-            str(folder / "teacher/model") if trains_teacher else config.teacher,
-        )
-        stages["paths"]["preference.judge"] = model
-        stages["student"] |= {
-            "path.teacher.model": model,
-            "path.teacher.sources": min(taught, sources),
-            "path.teacher.new_sources": max(0, taught - sources),
-            "path.teacher.cache_dir": str(folder / "cache"),
-        }
-    stages["paths"] |= {
-        "preference.sources": math.ceil(work.paths),
-        "preference.new_sources": math.ceil(work.paths / 2),
+    _set_lengths(stages, work, rows)
+    if teacher:
+        model, taught = f"{stages['teacher']['run_dir']}/model" if trains_teacher else teacher, work.distillation
+        _set_teacher(stages, model, math.ceil(taught), sources - holdout)
+    minutes = {name: count * own / 60 for name, count, own in zip(Work._fields, work, seconds, strict=True) if own}
+    rounded = {name: round(value, 1) for name, value in (minutes | {"the rest": rest}).items()}
+    return Plan(_given(config), {name: own for name, own in stages.items() if name in minutes}, rounded)
+
+
+def _counts(data: DataConfig) -> tuple[int, int]:
+    """The training examples, and their different sources."""
+    corpora = open_corpora(data)
+    if corpora.kind != "pair" or corpora.hold_questions:
+        raise InputError(f"fit needs rows with a source and a target. For {corpora.name}, use `pathmlm train`.")
+    if data.validation and len(read_references(data.validation, data.columns)) < 2:
+        raise InputError(f"{data.validation} needs sources to choose on, and others to report on. Add rows.")
+    keys = [(hash(row.key), len(row.targets)) for row in without_empty(corpora.train[0].rows(), RowCount())]
+    if (sources := len(dict(keys))) < FEWEST_SOURCES:
+        raise InputError(f"{corpora.name} has {sources} different sources, and fit needs {FEWEST_SOURCES}. Add rows.")
+    return sum(count for _, count in keys), sources
+
+
+def _stages(config: FitConfig, given: Settings, rows: int, sources: int, devices: int, on_cpu: bool) -> Stages:
+    """As yet without lengths, and with a student that learns the references."""
+    folder = Path(config.run_dir)
+    shared = USUAL | given | {"data.cache_dir": str(folder / "cache")}
+    shared["data.global_batch_size"] = batch_size(rows, devices, on_cpu)
+    stages: Stages = {
+        "teacher": {
+            "stage": "autoregressive",
+            "model.name": config.teacher,
+            "data.targets_per_source": min(4, rows // sources),
+        },
+        "student": {"stage": "path", "model.name": config.student, "path.steps": 2, "path.teacher.sources": 0},
+        "paths": {
+            "stage": "preference",
+            "model.name": str(folder / "student/model"),
+            "data.global_batch_size": batch_size(0, devices, on_cpu),
+        },
     }
-    minutes = {name: count * each / 60 for name, count, each in zip(Work._fields, work, seconds, strict=True) if each}
-    kept = {name: own for name, own in stages.items() if name in minutes}
-    return Plan(config.fixed, kept, {name: round(value, 1) for name, value in (minutes | {"the rest": other}).items()})
+    return {name: shared | own | {"run_dir": str(folder / name)} for name, own in stages.items()}
 
 
-def _holdout(config: FitConfig, usual: int) -> int:
+def _set_lengths(stages: Stages, work: Work, rows: int) -> None:
+    """A stage that sees its texts many times gets dropout."""
+    for name, texts in (("teacher", rows), ("student", max(rows, work.distillation)), ("paths", math.inf)):
+        examples, own = getattr(work, name), stages[name]
+        steps = math.ceil(examples / own["data.global_batch_size"])
+        own |= {"trainer.max_steps": steps, "trainer.val_check_interval": steps}
+        own["model.dropout"] = 0.1 if examples > 4 * texts else 0.0
+    half = math.ceil(work.paths / 2)
+    stages["paths"] |= {"preference.sources": half, "preference.new_sources": half}
+
+
+def _set_teacher(stages: Stages, model: str, taught: int, sources: int) -> None:
+    cache = stages["student"]["data.cache_dir"]
+    stages["paths"] |= {"preference.judge": model, "preference.cache_dir": cache}
+    stages["student"] |= {
+        "path.teacher.model": model,
+        "path.teacher.sources": min(taught, sources),
+        "path.teacher.new_sources": max(0, taught - sources),
+        "path.teacher.cache_dir": cache,
+    }
+
+
+def _given(config: FitConfig) -> Settings:
+    return config.fixed | {"data with the hash": fingerprint_of(shards_of(config.train, "train"))}
+
+
+def _teachers_holdout(teacher: str) -> int:
     """A trained teacher has learnt all but its own held-out rows."""
-    if config.validation:
-        return 0
-    if config.teacher == NO_TEACHER or not is_trained(config.teacher):
-        return usual
-    if not (own := (recipe_of(Path(config.teacher)) or {}).get("data", {}).get("holdout")):
-        raise InputError(f"{config.teacher} held out no rows, so none can judge it. Give others as --validation.")
+    if not (own := (recipe_of(Path(teacher)) or {}).get("data", {}).get("holdout")):
+        raise InputError(f"{teacher} held out no rows, so none can judge it. Give others as --validation.")
     return own
 
 

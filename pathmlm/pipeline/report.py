@@ -45,7 +45,7 @@ def finish(plan: Plan, folder: Path, device: torch.device) -> None:
     network, data = load_any(trained), plan.given["validation"] or str(folder / "paths/holdout.jsonl")
     rows = read_references(data, Columns(**network.usage.columns) if plan.given["validation"] else Columns())
     rows = sorted(rows, key=lambda row: seed_at("report", row.key))[:MOST_ROWS]
-    choosing, judging = rows[: len(rows) // 2] or rows, rows[len(rows) // 2 :]
+    choosing, judging = rows[: len(rows) // 2], rows[len(rows) // 2 :]
 
     log.info("\nChoosing the steps and paths on %d held-out sources.", len(choosing))
     student = open_network(trained, choose_placement(device, "auto"))

@@ -25,7 +25,7 @@ FREE_ON_RESUME = (
     *("data.cache_dir", "data.micro_batch_size", "data.validation", "data.workers"),
     *("dry_run", "evaluation.", "format_version", "resume", "run_dir"),
     *("model.activation_checkpointing", "model.compile", "optimizer.schedule_start", "optimizer.schedule_steps"),
-    "path.teacher.cache_dir",
+    *("path.teacher.cache_dir", "preference.cache_dir"),
 )
 """The beginnings of the settings that may differ from a checkpoint's."""
 FREE_IN_A_BRANCH = (

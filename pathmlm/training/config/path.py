@@ -101,7 +101,7 @@ class PreferenceConfig:
 
     steps: int = 2
     """The decoding steps of a rollout, and of validation."""
-    paths: int = 8
+    paths: int = 6
     """The beam of a rollout."""
     sources: int | None = None
     """How many training sources to roll out. Default: all."""
@@ -112,13 +112,15 @@ class PreferenceConfig:
     fault_price: float = 0.1
     """Taken from the reward of a text that is not `complete`, and again if it is `repeating`."""
     judge: str | None = None
-    """A model of `stage: autoregressive`, such as the teacher, whose mean log-probability of a text adds to its reward.
-    BLEU alone rewards texts that break off."""
+    """A model of `stage: autoregressive`, such as the teacher. Its mean log-probability of a text adds to the reward,
+    and its own text is learnt wherever no path beats it."""
     judge_weight: float = 0.5
-    """The weight of that."""
+    """The weight of that log-probability."""
     winner_weight: float | None = None
     """The weight of learning to write each source's winning path. At 0 only the value head is trained. Default: 1 with
     a judge, else 0."""
+    cache_dir: str = TeacherConfig.cache_dir
+    """Where the judge's texts are kept, as for path.teacher.cache_dir."""
 
     @property
     def winners(self) -> float:

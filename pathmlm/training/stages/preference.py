@@ -20,7 +20,7 @@ from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.rerank.judge import checked_judge, judged
 from pathmlm.decoding.search.engine import features_of
-from pathmlm.decoding.search.trace import Beam, DecodingPath, Trace
+from pathmlm.decoding.search.trace import Trace
 from pathmlm.errors import InputError, check_number
 from pathmlm.evaluation.faults import is_complete, repeats
 from pathmlm.model.heads.base import Loss
@@ -34,8 +34,12 @@ from pathmlm.objectives.masking import uniform, with_blanks
 from pathmlm.plugins import Candidate
 from pathmlm.randomness import rng_at
 from pathmlm.text.layout import Layout
+from pathmlm.text.tokenizer import Ids
+from pathmlm.training.config.path import TeacherConfig
 from pathmlm.training.config.train import ObjectiveConfig, TrainConfig
 from pathmlm.training.stages.base import Stage
+from pathmlm.training.stages.path.distillation import distil
+from pathmlm.training.stages.path.teacher import OtherTeacher
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.splits import Corpora
 
@@ -94,7 +98,13 @@ class PreferenceStage(Stage):
         return self.source_count
 
     def targets(self, trainer: Trainer) -> Store:
-        store, data = Store.create(), self.splits.train
+        """The judge's texts, where winners must beat them."""
+        store, data, config = Store.create(), self.splits.train, self.config.preference
+        if self.judge and config.winners:
+            own = TeacherConfig(config.judge, self.source_limit, cache_dir=config.cache_dir)
+            judge = self.judge.to(trainer.strategy.root_device)
+            teacher = OtherTeacher(judge, own, trainer.precision, self.network.layout, data)
+            return distil(teacher, trainer, own, self.reward).finish()
         for source in data.sources(self.source_limit):
             store.add(Example(source, data.target(source)))
         return store.finish()
@@ -103,7 +113,7 @@ class PreferenceStage(Stage):
         return (Item([Example(one, store.target(one))], (), store.references(one)) for one in store.sources(None))
 
     def collator(self, micro_size: int) -> Collator:
-        """The references' masks are only counted: they are the denominator of the winners' loss."""
+        """These masks are only counted: they are the denominator of the winners' loss."""
         return Collator(self.network.layout, _masking, len, micro_size)
 
     def losses(self, batch: Batch) -> dict[str, Loss]:
@@ -111,9 +121,14 @@ class PreferenceStage(Stage):
         states = [features_of(state) for state in trace.states]
         rewards, winners = np.full((len(batch.rows), len(states), config.paths), np.nan, np.float32), []
         beams = trace.beams()
-        for own, found, beam in zip(rewards, self._rewards(batch.rows, beams), beams, strict=True):
-            own[beam.states], values = found, np.array([path.score for path in beam.finished])
-            winners.append(beam.finished[np.argmax(found + VALUE_SHARE * values)])
+        pools = [[path.tokens for path in beam.finished] for beam in beams]
+        if self.judge and config.winners and self.network.training:
+            pools = [[*pool, row.target] for pool, row in zip(pools, batch.rows, strict=True)]
+        for own, pool, found, beam in zip(rewards, pools, self._rewards(batch.rows, pools), beams, strict=True):
+            values = np.array([path.score for path in beam.finished])
+            own[beam.states] = found[: len(values)]
+            best = np.argmax(found[: len(values)] + VALUE_SHARE * values)
+            winners.append(pool[-1] if len(pool) > len(values) and found[-1] >= found[best] else pool[best])
 
         def by_source(values: Sequence[torch.Tensor]) -> torch.Tensor:
             return torch.cat([one.view(len(rewards), -1) for one in values], dim=1)
@@ -143,11 +158,14 @@ class PreferenceStage(Stage):
             starts = [method.starts(Job(sources.rows[at], None), at, list(targets[at]))[0] for at in index.tolist()]
             return method.engine.search(sources, starts)
 
-    def _rewards(self, rows: Sequence[MaskedExample], beams: Sequence[Beam]) -> Iterator[np.ndarray]:
-        """Of each beam's paths."""
+    def _rewards(self, rows: Sequence[MaskedExample], targets: Sequence[Sequence[Ids]]) -> Iterator[np.ndarray]:
+        """Of each row's targets."""
         layout, config = self.network.layout, self.config.preference
         sources = [layout.source_text(row.source) for row in rows]
-        pools = [[Candidate(path.text(layout.codec), path.score) for path in beam.finished] for beam in beams]
+        pools = [
+            [Candidate(layout.codec.decode(one, row.source), 0) for one in own]
+            for row, own in zip(rows, targets, strict=True)
+        ]
         verdicts = judged(self.judge.to(self.network.device), sources, pools) if self.judge else repeat(([0.0], 0))
         for row, source, pool, (likelihoods, _) in zip(rows, sources, pools, verdicts, strict=False):
             against, own = (tuple(row.references), source), {}
@@ -158,11 +176,11 @@ class PreferenceStage(Stage):
                 [*map(check_number, likelihoods)]
             )
 
-    def _winner_losses(self, rows: Sequence[MaskedExample], winners: Sequence[DecodingPath]) -> dict[str, Loss]:
+    def _winner_losses(self, rows: Sequence[MaskedExample], winners: Sequence[Ids]) -> dict[str, Loss]:
         layout, weight = self.network.layout, self.config.preference.winners
         examples = [
-            _masking(Example(row.source, layout.without_blanks(path.tokens)), layout, rng_at("winner", row.seed))
-            for row, path in zip(rows, winners, strict=True)
+            _masking(Example(row.source, layout.without_blanks(slots)), layout, rng_at("winner", row.seed))
+            for row, slots in zip(rows, winners, strict=True)
         ]
         tensors, masks = to_device(pack_masked(layout, examples), self.network.device), Counts.of(examples).masks
         return {
