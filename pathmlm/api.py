@@ -19,7 +19,7 @@ from pathmlm.inference import continuations as scoring
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.loading import choose_placement, open_network
 from pathmlm.model.autoregressive import require_masked
-from pathmlm.model.heads.base import Features, Head, Loss, Ranking, Sizes, SourceStates
+from pathmlm.model.heads.base import Features, Head, Loss, Ranking, Sizes, SourceStates  # noqa: F401 (public)
 from pathmlm.model.io.folder import downloaded
 from pathmlm.model.network import Network
 from pathmlm.pipeline.config import NO_TEACHER, FitConfig
@@ -31,20 +31,6 @@ from pathmlm.training.config.train import flatten
 if TYPE_CHECKING:
     from lightning import Callback
     from lm_eval.api.model import LM
-
-__all__ = [
-    "Features",
-    "Generation",
-    "Head",
-    "Loss",
-    "PathMLM",
-    "Ranking",
-    "Sizes",
-    "SourceStates",
-    "fit",
-    "load",
-    "train",
-]
 
 Input = str | Messages | Mapping[str, object]
 Inputs = Input | Iterable[Input]

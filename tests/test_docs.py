@@ -13,7 +13,7 @@ DOCS = ROOT / "docs"
 
 
 @pytest.fixture
-def follow(cli, tiny, tmp_path, monkeypatch):
+def follow(cli, tiny, tmp_path, monkeypatch, few_steps):
     """Runs all that a page shows, with a twentieth of the steps. Gives each command's output."""
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     masked = tiny("roberta", max_position_embeddings=128, spread=0.05)
@@ -23,6 +23,8 @@ def follow(cli, tiny, tmp_path, monkeypatch):
 
     def small(text):
         text = re.sub(r"(distilbert|FacebookAI)/[\w-]+", masked, text).replace("google-t5/t5-small", "t5")
+        text = re.sub(r"(?m)^pathmlm serve .*", "", text)  # which would not return
+        text = re.sub(r"(?m)^pathmlm fit ", f"pathmlm fit --student {masked} --teacher t5 ", text)
         text = re.sub(r"(_steps|_start) (\d+)", lambda found: f"{found[1]} {max(1, int(found[2]) // 20)}", text)
         text = text.replace("pathmlm:weather_train", "train").replace("pathmlm:weather_validation", "test")
         return text.replace("--config demo", f"--config demo --model.name {masked}").replace(
@@ -54,7 +56,7 @@ def test_the_readme(follow, tmp_path):
     (tmp_path / "arc_easy").mkdir()
     question = {"question": "Oslo?", "choices": {"text": ["rain", "sun"], "label": ["A", "B"]}, "answerKey": "A"}
     write_rows(tmp_path / "arc_easy/test.jsonl", [question] * 2)
-    assert len(follow(ROOT / "README.md")) >= 4
+    assert len(follow(ROOT / "README.md")) >= 3
 
 
 def test_from_a_file_to_a_few_step_model_then_an_order_to_a_table_and_the_python_page(follow, tmp_path):

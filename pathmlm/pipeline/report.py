@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median
+from textwrap import fill
 from typing import Any
 
 import torch
@@ -22,9 +23,10 @@ from pathmlm.files import write_text
 from pathmlm.inference.generator import generate
 from pathmlm.inference.loading import choose_placement, int8_is_faster, open_network
 from pathmlm.model.io.card import model_card
-from pathmlm.model.io.checkpoint import load_any
+from pathmlm.model.io.checkpoint import load_any, model_type
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.network import Network
+from pathmlm.model.runtime.optimize import AUTOREGRESSIVE
 from pathmlm.pipeline.plan import Plan
 from pathmlm.randomness import seed_at
 
@@ -47,38 +49,42 @@ def finish(plan: Plan, folder: Path, device: torch.device) -> None:
     rows = sorted(rows, key=lambda row: seed_at("report", row.key))[:MOST_ROWS]
     choosing, judging = rows[: len(rows) // 2], rows[len(rows) // 2 :]
 
-    log.info("\nChoosing the steps and paths on %d held-out sources.", len(choosing))
-    student = open_network(trained, choose_placement(device, "auto"))
-    searches = (1, 1), (2, 1), (network.usage.steps, 4), (4, 1)  # steps and paths, the quickest first
-    scores = {search: _score(student, Decoding(*search), choosing) for search in searches}
-    steps, paths = next(search for search in searches if scores[search] >= max(scores.values()) - AS_GOOD)
-    settings, precision = Decoding(steps, paths), "auto"
-    if int8_is_faster(device) and network.packed:
-        quantised = open_network(trained, choose_placement(device, "int8"))
-        if _score(quantised, settings, choosing) >= scores[steps, paths] - AS_GOOD:
-            student, precision = quantised, "int8"
-    network.usage = replace(network.usage, steps=steps, paths=paths, int8=precision == "int8")
+    student, settings, int8 = _choose(trained, device, choosing)
+    network.usage = replace(network.usage, steps=settings.steps, paths=settings.paths, int8=int8)
 
     systems = [_outputs("student", student, settings, judging)]
     if teacher:
-        systems.insert(
-            0, _outputs("teacher", open_network(teacher, choose_placement(device, "auto")), Decoding(), judging)
-        )
-    comparison = compare(systems, judging, None, False, {})
-    recipe = (folder / "paths/config.yaml").read_text(encoding="utf-8")
+        precision = "int8" if int8 and model_type(teacher) in AUTOREGRESSIVE else "auto"
+        peer = open_network(teacher, choose_placement(device, precision))
+        systems.insert(0, _outputs("teacher", peer, Decoding(), judging))
+    comparison, recipe = compare(systems, judging, None, False, {}), (folder / "paths/config.yaml").read_text("utf-8")
     save_network(network, folder / "model", model_card(network, "by `pathmlm fit`", recipe, comparison["systems"][-1]))
     verdict = _verdict(comparison["systems"], len(judging), folder, teacher)
-    verdict += f" The student takes steps={steps}, paths={paths} by default. These {len(judging)} rows chose nothing."
+    verdict += f" The student takes steps={settings.steps} and paths={settings.paths}, which other rows chose."
     write_text(folder / "report.html", comparison_page(comparison, plan.given["train"], verdict))
-    samples = [
-        f"{name:8} {text!r}" + "\n" * (name == "student")
-        for at, row in enumerate(judging[:SHOWN_ROWS])
-        for name, text in [("source", row.source), *((one.name, one.texts[at]) for one in systems)]
+    lines = []
+    for at, row in enumerate(judging[:SHOWN_ROWS]):
+        lines += [f"source   {row.source!r}", *(f"{one.name}  {one.texts[at]!r}" for one in systems), ""]
+    lines += [
+        formatted(comparison, "text"),
+        fill(verdict, 110, break_long_words=False, break_on_hyphens=False),
+        f"{folder / 'report.html'} has more.\n",
     ]
-    write_text(
-        folder / REPORT,
-        "\n".join([*samples, formatted(comparison, "text"), verdict, f"{folder / 'report.html'} has more.\n"]),
-    )
+    write_text(folder / REPORT, "\n".join(lines))
+
+
+def _choose(model: str, device: torch.device, rows: Sequence[Row]) -> tuple[Network, Decoding, bool]:
+    """The quickest settings that are as good as any, whether they include int8, and the model opened for them."""
+    log.info("\nChoosing the steps and paths on %d held-out sources.", len(rows))
+    network = open_network(model, choose_placement(device, "auto"))
+    searches = Decoding(1, 1), Decoding(2, 1), Decoding(network.usage.steps, 4), Decoding(4, 1)  # the quickest first
+    scores = {search: _score(network, search, rows) for search in searches}
+    chosen = next(search for search in searches if scores[search] >= max(scores.values()) - AS_GOOD)
+    if int8_is_faster(device) and network.packed:
+        quantised = open_network(model, choose_placement(device, "int8"))
+        if _score(quantised, chosen, rows) >= scores[chosen] - AS_GOOD:
+            return quantised, chosen, True
+    return network, chosen, False
 
 
 def _score(network: Network, settings: Decoding, rows: Sequence[Row]) -> float:

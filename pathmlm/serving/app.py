@@ -24,6 +24,7 @@ from pathmlm.inference.generator import sources_of
 from pathmlm.model.network import Network
 from pathmlm.serving.batcher import MOST_WAITING, Batcher
 from pathmlm.serving.requests import MOST_BYTES, ChatCompletion, Completion, Generate, OpenAI, Settings
+from pathmlm.text.layout import Layout
 
 log = logging.getLogger(__name__)
 
@@ -53,21 +54,9 @@ def build_app(network: Network, name: str) -> FastAPI:
         except queue.Full:
             raise HTTPException(429, f"{MOST_WAITING} requests are waiting already. Try again shortly.") from None
 
-    async def completed(body: OpenAI, source: Source, kind: str) -> Response:
+    async def completed(body: OpenAI, source: Source) -> Response:
         result = await decoded(source, body.as_settings(layout.kind == "pair"))
-        given, tokens = layout.encode([text_of(source), result.text])
-        is_cut = len(tokens) > (body.most_tokens or len(tokens))
-        text, written = (
-            (layout.detokenize(tokens[: body.most_tokens]), body.most_tokens) if is_cut else (result.text, len(tokens))
-        )
-        choice: dict[str, Any] = {"index": 0, "finish_reason": "length" if is_cut else "stop"}
-        message = {"delta" if body.stream else "message": {"role": "assistant", "content": text}}
-        kind, content = (
-            (kind, {"text": text}) if kind == "text_completion" else (kind + ".chunk" * bool(body.stream), message)
-        )
-        reply = {"id": uuid4().hex, "object": kind, "created": int(time.time()), "model": body.model or name}
-        usage = {"prompt_tokens": len(given), "completion_tokens": written}
-        reply |= {"choices": [choice | content], "usage": usage | {"total_tokens": len(given) + (written or 0)}}
+        reply = _openai_reply(body, layout, text_of(source), result.text) | {"model": body.model or name}
         if body.stream:  # a text is written all at once, so it is one event
             return Response(f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n", media_type="text/event-stream")
         return JSONResponse(reply)
@@ -92,7 +81,7 @@ def build_app(network: Network, name: str) -> FastAPI:
     @app.post("/v1/completions")
     async def completions(request: Request) -> Response:
         body = await _read(request, Completion)
-        return await completed(body, body.prompt, "text_completion")
+        return await completed(body, body.prompt)
 
     @app.post("/v1/chat/completions")
     async def chat(request: Request) -> Response:
@@ -102,9 +91,28 @@ def build_app(network: Network, name: str) -> FastAPI:
             if [message.role for message in source] != ["user"]:
                 raise InputError("this model was not trained on conversations. Send one message, with the role `user`.")
             source = source[0].content
-        return await completed(body, source, "chat.completion")
+        return await completed(body, source)
 
     return app
+
+
+def _openai_reply(body: OpenAI, layout: Layout, source: str, text: str) -> dict[str, object]:
+    given, whole = layout.encode([source, text])
+    written = whole[: body.most_tokens]
+    text, reason = (text, "stop") if written == whole else (layout.detokenize(written), "length")
+    content: dict[str, object] = {"text": text}
+    kind = "text_completion"
+    if isinstance(body, ChatCompletion):
+        kind, key = ("chat.completion.chunk", "delta") if body.stream else ("chat.completion", "message")
+        content = {key: {"role": "assistant", "content": text}}
+    counts = {"prompt": len(given), "completion": len(written), "total": len(given) + len(written)}
+    return {
+        "id": uuid4().hex,
+        "object": kind,
+        "created": int(time.time()),
+        "choices": [{"index": 0, "finish_reason": reason, **content}],
+        "usage": {f"{part}_tokens": count for part, count in counts.items()},
+    }
 
 
 async def _read(request: Request, kind: type[Body]) -> Body:
