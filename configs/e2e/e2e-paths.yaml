@@ -10,6 +10,7 @@ data:
   global_batch_size: 16
 preference:
   steps: 1
+  reward: bleu
   judge: runs/e2e-t5/model
 trainer:
   precision: auto

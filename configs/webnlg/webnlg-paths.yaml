@@ -10,6 +10,7 @@ data:
   global_batch_size: 16
 preference:
   steps: 1
+  reward: bleu
   sources: 1600
   judge: runs/webnlg-t5/model
 trainer:

@@ -16,7 +16,7 @@ SOURCES = [str(number) for number in range(5, 25)]
 def stage(runs, tiny):
     runs.model = tiny("bert", num_hidden_layers=1)
     runs.model = runs.train("base", "--trainer.max_steps", 2, "--objective.spans", True, "--objective.recurrent", True)
-    return *STAGE, "--preference.reward", "chrf", "--preference.winner_weight", 1
+    return *STAGE, "--preference.winner_weight", 1
 
 
 def likes_rome(text, references):
