@@ -61,7 +61,7 @@ def _run(parsed: Namespace, given: set[str], scoring: Scoring, decoding: Decodin
 
     (output, page), columns = output_paths(parsed, [".json"]), settings_of(Columns, parsed.columns)
     checkpoints = curves.checkpoints_of(Path(parsed.model)) if parsed.checkpoints else {}
-    evaluator, tasks = Evaluator(placement_of(parsed), scoring, decoding, output and journal_of(output)), _tasks(parsed)
+    tasks, evaluator = _tasks(parsed), Evaluator(placement_of(parsed), scoring, decoding, output and journal_of(output))
     _refuse_unused(given, tasks, tasks is not None and baseline_kind(parsed.model) is not None)
 
     def evaluate(model: str) -> Report:

@@ -38,7 +38,7 @@ def read(path, split="train", **columns):
 def piped(monkeypatch):
     def pipe(text):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
-        return list(piped_inputs(Columns()))
+        return list(piped_inputs(Columns(), {}))
 
     return pipe
 

@@ -8,7 +8,8 @@ from pathmlm import PathMLM
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Parallel
-from pathmlm.decoding.search.forks import LATENESS
+from pathmlm.decoding.search.forks import LATENESS, ForkingEngine
+from pathmlm.decoding.search.state import Start
 from pathmlm.views.frames import Frame, PathFrames, lead
 from tests.counting import counted
 from tests.tiny import (
@@ -88,6 +89,19 @@ def test_it_adds_no_wait_and_no_work_for_each_row(lm):
             lm.generate([row["source"] for row in ROWS[:rows]], length=6, steps=3, paths=paths)
         counts.append(own)
     assert {len(own.waits) for own in counts} == {1} and counts[2].operations <= 1.5 * counts[1].operations
+
+
+def test_it_runs_on_the_meta_device(tiny):
+    """There, reading any value raises, and so does mixing in a tensor of the CPU."""
+    network = with_value_head(with_recurrent_head(as_copying_model(tiny("roberta", num_hidden_layers=1)))).to("meta")
+    engine, layout = ForkingEngine(network, Decoding(2, 3, top_k=5)), network.layout
+    sources, starts = (
+        network.sources(layout.sources(SOURCES))[0],
+        [Start(0, layout.blank(5), rivals=(layout.blank(7),))],
+    )
+    with torch.no_grad():
+        states = list(engine._steps(*(engine._planner(sources, starts, rows) for rows in (2, 3))))
+    assert [(state.value.is_meta, state.tokens.shape) for state in states] == [(True, (3, 7))] * 2
 
 
 def test_a_new_value_head_gives_the_summed_log_probability(tiny):

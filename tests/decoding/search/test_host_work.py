@@ -129,7 +129,7 @@ def test_a_search_runs_on_the_meta_device(tiny, architecture, settings):
     with torch.no_grad():
         assert engine.length_logits(sources).is_meta
         first, last = engine.steps(Planner(network, engine.settings, sources, starts))
-    assert first.priority.is_meta and last.tokens.is_meta and last.tokens.shape == (4 * settings["paths"], 8)
+    assert first.logp.is_meta and last.tokens.is_meta and last.tokens.shape == (4 * settings["paths"], 8)
 
 
 def test_the_frames_are_built_only_when_they_are_looked_at_and_survive_a_pickle(lm, monkeypatch):

@@ -4,7 +4,14 @@ import json
 
 import pathmlm
 from tests.tiny import write_rows
-from tests.training.stages.test_learned_order import QUICK, SOURCES, TARGETS
+from tests.training.stages.test_preference import QUICK, SOURCES
+
+TARGETS = [
+    *(f"expect oslo {day}" for day in ("monday", "tuesday", "friday")),
+    *(f"expect {city} sunday" for city in ("rome", "paris", "cairo")),
+]
+"""Oslo is the likeliest city and Sunday the likeliest day, but they never go together."""
+QUICK = *QUICK, "--data.global_batch_size", 24
 
 
 def test_a_crf_writes_in_one_step_the_pairs_that_independent_tokens_get_wrong(runs, tmp_path):
