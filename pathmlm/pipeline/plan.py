@@ -1,5 +1,6 @@
 """A config for each stage of `fit`, sized from timed steps. It is made once, and stored."""
 
+import logging
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -179,5 +180,10 @@ def _teachers_holdout(teacher: str) -> int:
 
 def _timed(stage: Settings) -> tuple[float, list[str]]:
     """The seconds that a stage trains on one example, and the heads that its data gives it."""
-    run = Run(python_arguments(stage | {"dry_run": True}))
+    log, level = logging.getLogger("pathmlm"), logging.getLogger("pathmlm").level
+    log.setLevel(logging.ERROR)  # the stage itself will say it all
+    try:
+        run = Run(python_arguments(stage | {"dry_run": True}))
+    finally:
+        log.setLevel(level)
     return seconds_per_step(run, steps=3) / stage["data.global_batch_size"], list(run.module.network.heads)

@@ -22,7 +22,7 @@ class Work(NamedTuple):
 def needed(rows: int, sources: int) -> Work:
     """In examples. Distillation counts the sources that the teacher decodes, new ones included."""
     student = min(max(12 * sources, 4000), 400_000)
-    return Work(min(max(6 * rows, 2400), 256_000), student / 3, student, min(student / 6, 10_000))
+    return Work(min(max(6 * rows, 2400), student), student / 3, student, min(student / 12, 10_000))
 
 
 def sized(wanted: Work, seconds: Work, sources: int, minutes: float | None) -> Work:

@@ -23,7 +23,7 @@ def settings(*flags):
             "--stage path --objective.min_rate 0 --optimizer.learning_rate 1e-4 --model.dropout null",
             (None, 0, 1e-4, 2e-3),
         ),
-        ("--stage order", (0, 0, 1e-4, 1e-3)),
+        ("--stage preference", (0, 0, 5e-5, 1e-3)),
     ],
 )
 def test_by_stage(flags, expected):

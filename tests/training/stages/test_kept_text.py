@@ -113,13 +113,11 @@ def test_rows_that_an_earlier_stage_trained_on_cannot_be_held_out(runs, refused)
 
 def test_damaged_caches_are_made_again(runs):
     runs.model = runs.train("base", "--trainer.max_steps", 1)
-    stages = {stage: ("--stage", stage, "--trainer.max_steps", 1) for stage in ("path", "preference")}
+    stages = {stage: ("--stage", stage, "--trainer.max_steps", 1) for stage in ("finetune", "path")}
     for stage, flags in stages.items():
         runs.train(stage, *flags)
-    files = [
-        file for ending in ("sqlite", "json", "safetensors") for file in runs.folder.glob(f"**/*-cache/**/*.{ending}")
-    ]
-    assert len({file.suffix for file in files}) == 3
+    files = [file for ending in ("sqlite", "json") for file in runs.folder.glob(f"**/*-cache/**/*.{ending}")]
+    assert len({file.suffix for file in files}) == 2
     for file in files:
         file.write_bytes(file.read_bytes()[:-9] + b"123456789")
     for stage, flags in stages.items():

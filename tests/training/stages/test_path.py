@@ -97,9 +97,9 @@ def test_the_teacher_and_rollouts_give_the_same_run_when_compiled(runs, stage):
     runs.assert_close("compiled", "eager")
 
 
-def test_fine_tuning_again_drops_the_order_head_that_it_would_outdate(runs, stage):
+def test_fine_tuning_again_drops_the_value_head_that_it_would_outdate(runs, stage):
     stage()
-    runs.model = runs.train("order", "--stage", "order", "--trainer.max_steps", 1)
+    runs.model = runs.train("value", "--stage", "preference", "--trainer.max_steps", 1)
     assert json.loads((runs.train("again") / "pathmlm.json").read_text())["heads"] == ["length"]
 
 

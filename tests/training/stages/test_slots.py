@@ -15,6 +15,7 @@ from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.sampling import AllowedTokens
 from pathmlm.training.stages.new_sources import with_new_sources
+from pathmlm.training.stages.splits import Splits
 from tests.tiny import as_copying_model, write_rows
 
 
@@ -137,6 +138,6 @@ def test_new_sources_swap_values_within_their_field_and_spare_the_held_out(tiny)
     pairs = {f"name[{a}], food[{b}]": f"{a} serves {b}." for a, _ in fields for _, b in fields}
     rows = [Row(1, source, (pairs[source],)) for source in list(pairs)[::4]]
     data, held = Tokenizing(layout, 64, False, False).store({"f": rows}).finish(), "name[Zizzi], food[Thai]"
-    made = with_new_sources(data, layout, 20, None, {held})
+    made = with_new_sources(Splits(data, None, [Row(1, held, ())], [], 64), layout, 20, None, "new source").train
     found = {made.prompt(source): layout.codec.decode(target, source) for source, target in made.examples()}
     assert found == {source: text for source, text in pairs.items() if source != held}
