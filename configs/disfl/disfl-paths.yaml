@@ -9,6 +9,7 @@ data:
   global_batch_size: 16
 preference:
   steps: 1
+  reward: bleu
 trainer:
   precision: auto
   max_steps: 100

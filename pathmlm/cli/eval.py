@@ -61,8 +61,9 @@ def _run(parsed: Namespace, given: set[str], scoring: Scoring, decoding: Decodin
 
     (output, page), columns = output_paths(parsed, [".json"]), settings_of(Columns, parsed.columns)
     checkpoints = curves.checkpoints_of(Path(parsed.model)) if parsed.checkpoints else {}
-    tasks, evaluator = _tasks(parsed), Evaluator(placement_of(parsed), scoring, decoding, output and journal_of(output))
+    tasks = _tasks(parsed)
     _refuse_unused(given, tasks, tasks is not None and baseline_kind(parsed.model) is not None)
+    evaluator = Evaluator(placement_of(parsed), scoring, decoding, output and journal_of(output))
 
     def evaluate(model: str) -> Report:
         if tasks:
