@@ -57,7 +57,8 @@ class ForkingEngine(Engine):
             masks = min(target.count(self.mask_id) for target in targets)
             steps = min(masks, self.settings.steps or DEFAULT_STEPS)
             start = start._replace(schedule=tuple(masks * (steps - step) // steps for step in range(1, steps)))
-            own += [start._replace(target=target) for target in islice(cycle(targets), rows)]
+            planned = targets if rows >= len(targets) else [max(targets, key=len)]  # which any other fits into
+            own += [start._replace(target=target) for target in islice(cycle(planned), rows)]
         own = [start._replace(noise=self.order.noise(start)) for start in own] if self.order.noise else own
         return Planner(self.network, replace(self.settings, paths=1, n_best=1, judge=None), sources, own, group=rows)
 

@@ -63,6 +63,12 @@ def test_lengths_share_a_beam_and_each_state_is_predicted_as_if_alone(tiny, atte
     assert moved
 
 
+def test_more_lengths_than_paths_may_start(tiny):
+    network = with_value_head(as_pair_model(tiny("roberta")))
+    for source in SOURCES:
+        assert PathMLM(network).generate(source, steps=2, paths=2, lengths=12)[0].passes == 12 + 2
+
+
 @pytest.fixture(scope="module", params=[with_recurrent_head, with_crf_head])
 def lm(request, tiny):
     return PathMLM(with_value_head(request.param(as_copying_model(tiny("roberta", num_hidden_layers=1)))).optimized())
