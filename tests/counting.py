@@ -36,6 +36,9 @@ class _Operators(TorchDispatchMode):
         self.counts = counts
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        with self:  # in inference mode, an operator such as `item` arrives whole
+            if (result := operator.decompose(*arguments, **options or {})) is not NotImplemented:
+                return result
         name = operator.overloadpacket.__name__
         by_mask = name in ("index", "index_put", "index_put_") and any(
             index is not None and index.dtype == torch.bool for index in arguments[1]

@@ -184,7 +184,7 @@ class Decoding:
                 yield unknown(name, value, table)
         if self.length is not None and self.lengths > 1:
             yield "length fixes the length, and lengths tries several. Give one of them."
-        if not isinstance(self.judge, str | PathLike | LoadedModel | None):
+        if self.judge is not None and not isinstance(self.judge, str | PathLike | LoadedModel):
             yield f"judge is a {type(self.judge).__name__}. Give a model's folder, or what pathmlm.load returns."
         if self.judge and self.choice != "stored":
             yield "judge and choice both pick the final text. Give one of them."

@@ -83,5 +83,5 @@ def _do_in_worker(work: Callable[[Network, Work], Result], batch: Work) -> Resul
 
 
 def _do(work: Callable[[Network, Work], Result], network: Network, batch: Work) -> Result:
-    with out_of_memory_advice(MEMORY_ADVICE):
+    with out_of_memory_advice(MEMORY_ADVICE), torch.inference_mode():
         return work(network, batch)

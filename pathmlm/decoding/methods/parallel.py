@@ -23,7 +23,7 @@ from pathmlm.errors import InputError
 from pathmlm.model.heads.length import LengthHead
 from pathmlm.model.network import Network
 from pathmlm.model.packed.packing import Sources, first
-from pathmlm.model.runtime.memory import Cost, batch_limit, check_fit
+from pathmlm.model.runtime.memory import Cost, batch_limit, check_fit, inference_cost
 from pathmlm.model.runtime.transfer import download, upload
 from pathmlm.plugins import Candidate
 from pathmlm.randomness import seed_at
@@ -108,7 +108,9 @@ class Parallel(DecodingMethod):
         )
 
     def cost(self, source: int, target: int, device: torch.device) -> Cost:
-        return self._start_cost(source, target, device).times(self.settings.lengths * self.settings.samples)
+        """All of a job's tokens, but the memory of one target: `_paths` takes a few starts at a time."""
+        tokens = self._start_cost(source, target, device).tokens * self.settings.lengths * self.settings.samples
+        return Cost(tokens, inference_cost(self.network.backbone.config, self.engine.prefix, source, target).bytes)
 
     def decode(self, jobs: Sequence[Job]) -> list[Generation]:
         return [
@@ -198,12 +200,14 @@ class Parallel(DecodingMethod):
         return partial(DecodingPath.text, codec=self.layout.codec, written=written)
 
     def _paths(self, sources: Sources, given: list[GivenTokens], starts: list[Start], engine: Engine) -> list[Beam]:
-        """Each start's beam. It is one search, unless the lengths are too many or too long for the device's memory."""
+        """Each start's beam. Starts of like length are searched together, as many as fill the device."""
         device, source = self.network.device, int(np.max(sources.lengths))
-        limit = cache(lambda length: batch_limit(self._start_cost(source, length, device), device, len(starts)))
-        parts = batched_within((start, limit(len(start.target))) for start in starts)
+        limit = cache(lambda length: batch_limit(self._start_cost(source, length, device), device))
+        order = np.argsort([-len(start.target) for start in starts], kind="stable")
+        parts = batched_within((starts[at], limit(len(starts[at].target))) for at in order)
         placed = (with_phrases(self.network, sources, given, part) for part in parts)
-        return [paths for part in placed for paths in engine.search(sources, part).beams()]
+        beams = [beam for part in placed for beam in engine.search(sources, part).beams()]
+        return [beams[at] for at in order.argsort()]
 
     def _allowed(
         self, sources: Sources, given: list[GivenTokens], starts: list[Start], paths: list[Beam]
@@ -221,7 +225,7 @@ class Parallel(DecodingMethod):
         raise InputError(f"the model still writes an excluded word after {MOST_RETRIES} searches. Exclude fewer.")
 
     def _start_cost(self, source: int, target: int, device: torch.device) -> Cost:
-        cost = self.engine.cost(source, target)
+        cost = self.engine.cost(source, target, self.lengths if self.engine.forks else 1)
         what = f"one row, with {self.settings.beam} paths of {target} tokens after {source},"
         check_fit(cost, device, what, "Lower paths, steps or the length.")
         return cost

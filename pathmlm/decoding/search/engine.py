@@ -72,18 +72,19 @@ class Engine:
         self.reads_candidates = self.head_chooses or self.forks
         self.candidates = network.candidates or CANDIDATES
 
-    def cost(self, source: int, length: int) -> Cost:
-        """The cost of one start with all its paths."""
+    def cost(self, source: int, length: int, lengths: int = 1) -> Cost:
+        """The cost of one start with all its paths, which may begin at several `lengths`."""
         config, settings = self.network.backbone.config, self.settings
         steps = min(length, settings.steps or DEFAULT_STEPS)
+        rows = max(lengths, settings.beam if steps > 1 else 1)
         # The trace; the proposals; tables of position by position; and compiled, all logits at once.
         per_token = 64 * steps + 24 * settings.beam + 32 * length + 16 * config.vocab_size * self.network.compiles
         if self.reads_candidates:
-            per_token += self.candidates * (8 * config.hidden_size + 5 * source + 64 * CANDIDATES)
+            per_token += self.candidates * (3 * config.hidden_size + 5 * source + 64 * CANDIDATES)
         per_token += 64 * OFFERED * source * self.network.layout.copies
         per_token += 8 * config.hidden_size * source // length * self.network.needs("source")
-        tokens, network_bytes = inference_cost(config, self.prefix, source, length, settings.beam)
-        return Cost(tokens, network_bytes + settings.beam * length * per_token)
+        tokens, network_bytes = inference_cost(config, self.prefix, source, length, rows)
+        return Cost(tokens, network_bytes + rows * length * per_token)
 
     @torch.no_grad()
     def length_logits(self, sources: Sources) -> Tensor:

@@ -39,9 +39,11 @@ class ForkingEngine(Engine):
 
     forks = True
 
-    def cost(self, source: int, length: int) -> Cost:
-        tokens, size = super().cost(source, length)
-        return Cost(tokens, size * FILLS)
+    def cost(self, source: int, length: int, lengths: int = 1) -> Cost:
+        """Each fill adds the value head's states, and a CRF's transitions."""
+        tokens, size = super().cost(source, length, lengths)
+        fill = 8 * self.network.backbone.config.hidden_size * (source + length) + 32 * self.candidates**2 * length
+        return Cost(tokens, size + FILLS * self.settings.beam * fill)
 
     @torch.no_grad()
     def search(self, sources: Sources, starts: Sequence[Start]) -> Trace:
@@ -93,17 +95,19 @@ class ForkingEngine(Engine):
             for greedy, others in zip((index, logp), forks, strict=True)
         )
         parent = torch.arange(len(state.tokens), device=device).repeat_interleave(ways)
-        fills = _taken(state, parent)._replace(parent=parent)
+        fills = _taken(state._replace(hidden=None, source=None), parent)._replace(parent=parent)
         fills = fills.filled(self.chosen(features.candidates[parent], index, logp))
         exists = torch.cat([state.masked.any(-1, keepdim=True), is_possible], dim=1).flatten()
 
-        valued = self.network.run_heads("value", features_of(fills))
+        valued = self.network.run_heads("value", features_of(fills._replace(hidden=state.hidden, source=state.source)))
         value = (valued[-1] if valued else fills.logp.sum(-1)).masked_fill(~exists, -torch.inf)
         written = fills.real & (fills.tokens != self.network.layout.sep_id)
         hashes = ((fills.tokens + 1) * hash_weights * written).sum(-1)
         kept, exists = keep_best(value.view(-1, rows * ways), hashes.view(-1, rows * ways), beam)
         kept = (kept + rows * ways * torch.arange(len(kept), device=device)[:, None]).flatten()
-        return _taken(fills._replace(value=value), kept)._replace(masked=fills.masked[kept] & exists.view(-1, 1)), cache
+        best = _taken(fills._replace(value=value), kept)
+        hidden, source = _taken((state.hidden, state.source), parent[kept])
+        return best._replace(masked=best.masked & exists.view(-1, 1), hidden=hidden, source=source), cache
 
 
 def _closest_calls(features: Features, index: Tensor, logp: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -146,7 +146,10 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def value(self, features: Features) -> Tensor:
-        """How good each filled target is, [rows]. Only the differences between one source's targets count."""
+        """How good each filled target is, [rows]. Only the differences between one source's targets count.
+
+        The fills of one pass stand side by side, and share one row of `hidden` and of `source`.
+        """
         raise NotImplementedError
 
     def forward(self, method: str, *arguments: object) -> Any:

@@ -81,26 +81,30 @@ class RecurrentHead(Head):
         placed = (candidates.known[:, :, 0].float() @ covered(labels, width)).clamp(max=1)
         follows = (before[..., None] == before[:, None]).tril(-1)[:, :, None]
         context = Context(previous, before[..., None], reached[..., None], placed, follows)
-        logp, _ = self._logp(candidates, context, content, labels, torch.zeros_like(previous[:, 0]))
+        states = [torch.zeros_like(previous[:, 0])]
+        for gates in self._gates(candidates, context, content).unbind(1):
+            states.append(self._next_state(gates, states[-1]))
+        logp = self._logp(candidates, context, labels[:, None], torch.stack(states[1:], dim=1))
         return {"recurrent_loss": Loss(-(logp[..., 0] * features.masked).sum(), per="masks")}
 
     def choose(self, features: Features, draw: Draw | None, ways: int) -> tuple[Tensor, Tensor]:
-        """The context is carried from position to position, since each operation costs more than its arithmetic."""
+        """Position by position. A row's ways take the place of `Context`'s positions, and share its candidates."""
         candidates, content = self._candidates(features)
-        given = candidates.known[:, :, 0].float().triu(1) @ covered(features.tokens, content.shape[1])
-        parts = content, features.tokens, given.clamp(max=1), *candidates
-        content, chosen, given, *own_parts = (part.repeat_interleave(ways, 0) for part in parts)
-        state, found, in_source = torch.zeros_like(content[:, 0]), [], torch.arange(given.shape[2], device=given.device)
-        previous, placed, befores = state[:, None], torch.zeros_like(given[:, :1]), torch.full_like(chosen, -2)
-        before, reached = befores[:, :1, None] + 1, befores[:, :1, None] + 2
-        for at, (later, *here) in enumerate(zip(*(part.split(1, 1) for part in (given, *own_parts)), strict=True)):
-            own, follows = Candidates(*here), befores[:, None, None] == before[..., None]
-            context = Context(previous, before, reached, placed.maximum(later), follows)
-            logp, state = self._logp(own, context, content, chosen, state)
-            found.append((index := draw(logp[:, 0], at) if draw else logp[:, 0].argmax(-1), logp[:, 0]))
-            befores[:, at], index = before[:, 0, 0], index[:, None, None]
+        given = (candidates.known[:, :, 0].float().triu(1) @ covered(features.tokens, content.shape[1])).clamp(max=1)
+        parts = (part[:, :, None].expand(-1, -1, ways, *part.shape[2:]).unbind(1) for part in (given, *candidates))
+        chosen, placed = features.tokens[:, None].repeat(1, ways, 1), given.new_zeros(len(given), ways, given.shape[2])
+        state = previous = content.new_zeros(len(given), ways, self.WIDTH)
+        befores, in_source, found = torch.full_like(chosen, -2), torch.arange(given.shape[2], device=given.device), []
+        before, reached = befores[..., :1] + 1, befores[..., :1] + 2
+        for at, (later, *here) in enumerate(zip(*parts, strict=True)):
+            own = Candidates(*here)
+            context = Context(previous, before, reached, placed.maximum(later), (befores == before)[:, :, None])
+            state = self._next_state(self._gates(own, context, content), state)
+            logp = self._logp(own, context, chosen, state).flatten(0, 1)
+            found.append((index := draw(logp, at) if draw else logp.argmax(-1), logp))
+            befores[..., at : at + 1], index = before, index.view(-1, ways, 1)
             before, first, last = (part.gather(2, index) for part in (own.slots, own.first, own.last))
-            chosen[:, at], previous = before[:, 0, 0], own.keys.take_along_dim(index[..., None], 2)[:, :, 0]
+            chosen[..., at : at + 1], previous = before, own.keys[:, 0].gather(1, index.expand_as(previous))
             reached, placed = reached.where(last < 0, last), placed.maximum((in_source >= first) & (in_source <= last))
         indices, logps = zip(*found, strict=True)
         return torch.stack(indices, dim=1), torch.stack(logps, dim=1)
@@ -113,10 +117,11 @@ class RecurrentHead(Head):
         logp = features.candidate_logp.where(masked[..., None], only_first).clamp(min=NEVER)
 
         opening, closing, content = (2 * self.source(unit(source.hidden.detach()))).chunk(3, dim=-1)
-        first, last = span_ends(slots, source.ids.shape[1])
-        keys = (at_positions(opening, first) + at_positions(closing, last)) * (slots >= FIRST_SPAN)[..., None]
-        tokens = end_tokens(slots, source.ids)[0]
-        keys = keys + 2 * self._token_keys(tokens, features)
+        first, last = (end.masked_fill(slots < FIRST_SPAN, -1) for end in span_ends(slots, source.ids.shape[1]))
+        # In place, since these are the largest tensors of a pass. A token reads the row of zeros in front.
+        keys = at_positions(pad(opening, (0, 0, 1, 0)), first + 1)
+        keys += at_positions(pad(closing, (0, 0, 1, 0)), last + 1)
+        keys.add_(self._token_keys(end_tokens(slots, source.ids)[0], features), alpha=2)
         in_source = (source.ids >= 0)[..., None]
         content = gelu(content) * in_source / in_source.sum(1, keepdim=True).sqrt()
 
@@ -126,7 +131,6 @@ class RecurrentHead(Head):
         known = real[:, None] & (
             (positions < positions[:, None]) | (~masked[:, None] & (positions > positions[:, None]))
         )
-        first, last = (end.masked_fill(slots < FIRST_SPAN, -1) for end in (first, last))
         return Candidates(slots, logp, keys, first, last, inputs, known[:, :, None]), content
 
     def _token_keys(self, tokens: Tensor, features: Features) -> Tensor:
@@ -137,34 +141,30 @@ class RecurrentHead(Head):
         different, index = tokens.unique(return_inverse=True)
         return embedding(index, self.token(unit(features.embed(different))))
 
-    def _logp(
-        self, candidates: Candidates, context: Context, content: Tensor, chosen: Tensor, state: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The candidates' log-probabilities, and the GRU's next state."""
-        previous, unplaced, states = context.previous, (1 - context.placed) @ content, []
-        for gates in self.gates(torch.cat([candidates.inputs, previous, unplaced], dim=-1)).unbind(1):
-            (reset, update, new), own = gates.chunk(3, dim=-1), (state @ self.recurrence).chunk(3, dim=-1)
-            new = (new + (reset + own[0]).sigmoid() * own[2]).tanh()
-            states.append(state := new.lerp(state, (update + own[1]).sigmoid()))
-        query = self.query(torch.cat([torch.stack(states, dim=1), previous], dim=-1))[:, :, None]
+    def _gates(self, candidates: Candidates, context: Context, content: Tensor) -> Tensor:
+        """The GRU's input: the hidden state, the slot before, and what the source still has to place."""
+        return self.gates(torch.cat([candidates.inputs, context.previous, (1 - context.placed) @ content], dim=-1))
+
+    def _next_state(self, gates: Tensor, state: Tensor) -> Tensor:
+        (reset, update, new), own = gates.chunk(3, dim=-1), (state @ self.recurrence).chunk(3, dim=-1)
+        return new.addcmul((reset + own[0]).sigmoid(), own[2]).tanh().lerp(state, (update + own[1]).sigmoid())
+
+    def _logp(self, candidates: Candidates, context: Context, chosen: Tensor, states: Tensor) -> Tensor:
+        """The candidates' log-probabilities, given the GRU's `states` and the `chosen` slots [rows, any, width]."""
+        query = self.query(torch.cat([states, context.previous], dim=-1))[:, :, None]
         mixed, product, weights, sharpness = query.split([self.WIDTH, self.WIDTH, FACTS, 1], dim=-1)
         facts = _facts(candidates, context, chosen)
         scores = self.score(gelu((candidates.keys + mixed).add_(self.facts(facts), alpha=3)))
         logits = candidates.logp * (sharpness[..., 0] / 4).clamp(-2, 2).exp() + scores[..., 0]
-        logits = logits + ((scores[..., 1:] + weights) * facts).sum(-1) + (candidates.keys @ product.mT)[..., 0]
-        return logits.log_softmax(-1) + candidates.logp.logsumexp(-1, keepdim=True), state  # others keep their share
+        logits = logits + ((scores[..., 1:] + weights) * facts).sum(-1) + (candidates.keys * product).sum(-1)
+        return logits.log_softmax(-1) + candidates.logp.logsumexp(-1, keepdim=True)  # others keep their share
 
 
 def _facts(candidates: Candidates, context: Context, chosen: Tensor) -> Tensor:
     """[rows, positions, candidates, facts]: how each would repeat the known slots, and where it is copied from."""
-    slots, first, stop, sums = (
-        candidates.slots,
-        candidates.first,
-        candidates.last + 1,
-        pad(context.placed.cumsum(-1), (1, 0)),
-    )
-    length, jump = stop - first, first - context.reached
+    slots, first, stop = candidates.slots, candidates.first, candidates.last + 1
+    length, jump, sums = stop - first, first - context.reached, pad(context.placed.cumsum(-1), (1, 0))
     share = (sums.gather(2, stop) - sums.gather(2, first.clamp(min=0))) / length
-    equal = slots[..., None] == chosen[:, None, None]
+    equal = slots[..., None] == chosen[:, :, None]
     repeats = (equal & candidates.known).any(-1), slots == context.before, (equal & context.follows).any(-1)
     return torch.stack([share, share > 0, *repeats, stop > 0, length.log(), jump > 0, jump == 1], dim=-1)

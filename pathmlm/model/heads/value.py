@@ -33,8 +33,10 @@ class ValueHead(Head):
             nn.init.zeros_(layer.weight)
 
     def value(self, features: Features) -> Tensor:
-        slots, real, ids = features.tokens, features.real[..., None], features.source.ids
-        in_source, (content, keys) = (ids >= 0)[..., None], self.source(unit(features.source.hidden)).chunk(2, dim=-1)
+        slots, real, source = features.tokens, features.real[..., None], features.source
+        shared = source.ids, self.source(unit(source.hidden)), self.hidden(unit(features.hidden))
+        ids, projected, hidden = (part.repeat_interleave(len(slots) // len(part), 0) for part in shared)
+        in_source, (content, keys) = (ids >= 0)[..., None], projected.chunk(2, dim=-1)
         copies = covered(slots, ids.shape[1]) * real
         placings = copies + (slots[..., None] == ids[:, None]) * real
         counts = placings.sum(1)
@@ -43,7 +45,7 @@ class ValueHead(Head):
 
         spans = copies @ content / copies.sum(-1, keepdim=True).clamp(min=1)
         last = self.token(unit(features.embed(end_tokens(slots, ids)[1])))
-        states = 4 * (last + spans) + 2 * self.hidden(unit(features.hidden)) + 3 * self.facts(_facts(features, copies))
+        states = 4 * (last + spans) + 2 * hidden + 3 * self.facts(_facts(features, copies))
         for layer in self.context:
             states = states + gelu(layer((states * real).mT).mT)
         means = [(one * part).sum(1) / part.sum(1).clamp(min=1) for one, part in ((states, real), (keys, in_source))]

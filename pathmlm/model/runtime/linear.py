@@ -31,8 +31,8 @@ class Int8Linear(nn.Module):
         # Without VNNI, sums of two products saturate in 16 bits.
         largest = 127 if torch.cpu._is_vnni_supported() else 63
         self.scales = weight.abs().amax(1).clamp(min=1e-12) / largest
-        rounded = (weight / self.scales[:, None]).round_().to(torch.int8)
-        self.packed = torch.ops.onednn.qlinear_prepack(rounded, [USUAL_ROWS, weight.shape[1]])
+        rounded = (weight / self.scales[:, None]).round_()
+        self.packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [USUAL_ROWS, weight.shape[1]])
         self.zeros, self.sums = torch.zeros(len(weight), dtype=torch.long), rounded.sum(1) * self.scales
         self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
 

@@ -53,9 +53,10 @@ def counts_of(work, *arguments, **settings):
     return counts
 
 
-def test_the_counter_sees_every_kind_of_wait():
-    values = torch.arange(3)
-    with counted() as counts:
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_counter_sees_every_kind_of_wait(mode):
+    with mode(), counted() as counts:
+        values = torch.arange(3)
         values.tolist(), int(values[0]), values[values > 0], values.nonzero(), values.unique(), values.new_tensor([1])
     assert len(counts.waits) == 6
 
