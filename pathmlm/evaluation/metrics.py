@@ -1,31 +1,34 @@
 """BLEU, chrF and ROUGE against one or several references, on a scale of 0 to 100.
 
-BLEU and chrF are sacreBLEU's own. torchmetrics' BLEU breaks a tie between two reference lengths by their order in the
-file, where sacreBLEU takes the shorter, so with many references the two differ.
+BLEU and chrF are sacreBLEU's, and ROUGE is Google's rouge-score. torchmetrics' BLEU breaks a tie between two reference
+lengths otherwise, and its `rougeLsum` needs a download.
 """
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, zip_longest
+from types import SimpleNamespace
 
 import numpy as np
+from rouge_score.rouge_scorer import RougeScorer
+from rouge_score.tokenizers import DefaultTokenizer
 from sacrebleu.metrics import BLEU, CHRF
-from torchmetrics.functional.text import rouge_score
 
 from pathmlm import plugins
 from pathmlm.decoding.similarity import usual_tokenizer
 from pathmlm.errors import InputError, RowCount, first_line, unknown
 from pathmlm.evaluation.faults import FAULT_METRICS
 from pathmlm.randomness import rng_at
-from pathmlm.text.languages import is_mostly_latin, suits_english_rules, words
+from pathmlm.text.languages import is_mostly_latin, sentences, suits_english_rules, words
 
 log = logging.getLogger(__name__)
 
 References = Sequence[Sequence[str]]
-ROUGES = ("rouge1", "rouge2", "rougeL")
+ROUGES = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 OVERLAP_METRICS = ("bleu", "bleu_lowercase", "chrf", *ROUGES)
 GENERATION_METRICS = (*OVERLAP_METRICS, *FAULT_METRICS)
+STEMMER = SimpleNamespace(tokenize=lru_cache(2**14)(DefaultTokenizer(use_stemmer=True).tokenize))
 BLEUS = {"bleu": False, "bleu_lowercase": True}
 
 
@@ -68,15 +71,13 @@ def resampled_metrics(
 ) -> dict[str, Callable[[np.ndarray], float]]:
     """The metrics of a comparison, each as a quick function of the rows that are drawn."""
     short, chrf = _are_short(references), CHRF()
-    counts, rouge = bleu_counts(texts, references, lowercase, tokenizer), rouge_scores(texts, references, "rougeL")
+    counts = bleu_counts(texts, references, lowercase, tokenizer)
+    by_row = {name: rouge_scores(texts, references, name) for name in ("rougeL", "rougeLsum")}
     characters = np.array(chrf._extract_corpus_statistics(texts, list(zip_longest(*references))))
     return {
         "bleu": lambda rows: corpus_bleu(counts[rows].sum(0), short),
         "chrf": lambda rows: chrf._compute_score_from_stats(characters[rows].sum(0).tolist()).score,
-        **{
-            name: partial(_mean_of, own)
-            for name, own in {"rougeL": rouge, **fault_scores(texts, references, sources)}.items()
-        },
+        **{name: partial(_mean_of, own) for name, own in (by_row | fault_scores(texts, references, sources)).items()},
     }
 
 
@@ -153,12 +154,11 @@ def rouge_scores(texts: Sequence[str], references: References, name: str) -> np.
 
     ROUGE's own rules keep only a to z and digits, and stem them as English. Other languages get `words` instead.
     """
-    scores = []
-    for text, own, english in zip(texts, references, _english_rows(references), strict=True):
-        rouge = partial(rouge_score, text, list(own), accumulate="best", rouge_keys=name)
-        found = rouge(use_stemmer=True) if english else rouge(normalizer=str, tokenizer=words)
-        scores.append(float(found[f"{name}_fmeasure"]))
-    return 100 * np.array(scores)
+    scorers = RougeScorer([name], tokenizer=SimpleNamespace(tokenize=words)), RougeScorer([name], tokenizer=STEMMER)
+    lines = (lambda text: "\n".join(sentences(text))) if name == "rougeLsum" else str
+    rows = zip(texts, references, _english_rows(references), strict=True)
+    found = (scorers[english].score_multi(list(map(lines, own)), lines(text)) for text, own, english in rows)
+    return np.array([100.0 * one[name].fmeasure for one in found])
 
 
 def _english_rows(references: References) -> list[bool]:

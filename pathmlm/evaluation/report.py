@@ -9,9 +9,8 @@ from rich.table import Table
 
 
 def versions() -> dict[str, str]:
-    return {
-        name: version(name) for name in ("pathmlm", "torch", "transformers", "lm-eval", "sacrebleu", "torchmetrics")
-    }
+    names = "pathmlm", "torch", "transformers", "lm-eval", "sacrebleu", "rouge-score", "torchmetrics"
+    return {name: version(name) for name in names}
 
 
 def signature_lines(signatures: Mapping[str, str]) -> str:

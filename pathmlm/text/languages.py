@@ -9,6 +9,10 @@ UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khme
 UNSPACED = regex.compile(rf"[{UNSPACED_SCRIPTS}]\p{{M}}*")
 """One character of a script that puts no spaces between words."""
 WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+SENTENCE_END = regex.compile(
+    r"\n|(?<=\p{Sentence_Terminal}[\"'\p{Pf}\p{Pe}]?)(?<!\b(?:\p{L}|Mrs?|Ms|Dr|Prof|St|vs|al)\.) +"
+    r"|(?<=[\u3002\uff01\uff1f])"
+)
 NOT_LATIN = regex.compile(r"[^\P{L}\p{Latin}]")
 ENGLISH = frozenset(("the", "of", "and", "is", "was", "are", "to", "with", "at", "by", "for", "from", "it", "that"))
 NAMES_PER_ENGLISH_WORD = 4
@@ -24,6 +28,11 @@ def words(text: str) -> list[str]:
     """In lower case and without punctuation, in any script. A text with no letter or digit gives its symbols."""
     text = spaced(unicodedata.normalize("NFC", text).lower())
     return WORD.findall(text) or list("".join(text.split()))
+
+
+def sentences(text: str) -> list[str]:
+    """Split at newlines and after final punctuation, but not after an initial or a title such as `Mr.`."""
+    return SENTENCE_END.split(text)
 
 
 def unspaced_share(texts: Iterable[str]) -> float:

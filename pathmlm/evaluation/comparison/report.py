@@ -9,8 +9,8 @@ from pathmlm.views.chart import Point, chart
 from pathmlm.views.page import document
 from pathmlm.views.tables import TABLES, Cells, as_html
 
-TITLES = {"bleu": "BLEU", "chrf": "chrF", "rougeL": "ROUGE-L", "complete": "complete", "repeating": "repeating"}
-TITLES["exact_match"] = "exact"
+TITLES = {"bleu": "BLEU", "chrf": "chrF", "rougeL": "ROUGE-L", "rougeLsum": "ROUGE-Lsum"}
+TITLES |= {"complete": "complete", "repeating": "repeating", "exact_match": "exact"}
 SHOWN_ROWS, SHOWN_REFERENCES = 20, 3
 
 
@@ -66,7 +66,8 @@ def _cells(comparison: Comparison) -> Cells:
         )
         return [f"{system[name]:.{digits}f}", f"{change} ({low}, {high})"]
 
-    metrics = comparison["metrics"]
+    has_sentences = any(system["rougeLsum"] != system["rougeL"] for system in comparison["systems"])
+    metrics = [name for name in comparison["metrics"] if has_sentences or name != "rougeLsum"]
     cells = [
         ["system", "steps", "passes", "seconds", *(one for m in metrics for one in (TITLES.get(m, m), "difference"))]
     ]
