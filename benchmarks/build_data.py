@@ -1,6 +1,6 @@
 """Builds the benchmarks' DATA folder from the public sources. Each set stays under its makers' terms.
 
-python benchmarks/build_data.py DATA [--only e2e_nlg,webnlg,disfl_qa,multi30k,squad,wikitext2,tasks,questions]
+python benchmarks/build_data.py DATA [--only e2e_nlg,webnlg,disfl_qa,multi30k,squad,scitldr,wikitext2,tasks,questions]
 
 A file that exists is left as it is.
 """
@@ -18,12 +18,16 @@ from urllib.request import urlopen
 from common import conversions
 from common.conversions import Row, grouped
 from datasets import load_dataset
+from lm_eval.tasks import TaskManager
 
+from pathmlm.evaluation.harness.tasks import FOLDERS
 from pathmlm.files import atomic
 
 Files = Iterator[tuple[str, Iterable[Row]]]
 
 TASKS = "arc_easy", "arc_challenge", "openbookqa", "piqa", "sciq", "winogrande", "boolq", "copa", "social_iqa"
+TASKS += "race", "hellaswag", "logiqa", "truthfulqa_mc1"
+COMVE = "wangcunxiang/SemEval2020-Task4-Commonsense-Validation-and-Explanation"
 
 
 def download(url: str) -> bytes:
@@ -34,6 +38,10 @@ def download(url: str) -> bytes:
 def github(repository: str, commit: str, path: str) -> str:
     content = download(f"https://raw.githubusercontent.com/{repository}/{commit}/{path}")
     return (gzip.decompress(content) if path.endswith(".gz") else content).decode("utf-8-sig")
+
+
+def lines(*place: str) -> list[Row]:
+    return [json.loads(line) for line in github(*place).split("\n") if line.strip()]
 
 
 def e2e_nlg() -> Files:
@@ -92,6 +100,15 @@ def squad() -> Files:
     yield "squad_qg/validation.jsonl", grouped(chosen)
 
 
+def scitldr() -> Files:
+    train, dev = (
+        [pair for row in lines("allenai/scitldr", "HEAD", path) for pair in conversions.scitldr(row)]
+        for path in ("SciTLDR-Data/SciTLDR-A/train.jsonl", "SciTLDR-Data/SciTLDR-A/dev.jsonl")
+    )
+    yield "scitldr/train.jsonl", train
+    yield "scitldr/validation.jsonl", grouped(dev)
+
+
 def wikitext2() -> Files:
     for split, rows in load_dataset("Salesforce/wikitext", "wikitext-2-v1").items():
         yield f"wikitext2/{split}.jsonl" + ".gz" * (split == "train"), rows
@@ -99,19 +116,14 @@ def wikitext2() -> Files:
 
 def tasks() -> Files:
     """The hub sets that the harness's own definitions name."""
-    from lm_eval.tasks import TaskManager
-
     index = TaskManager().task_index
     for task in TASKS:
         for split, rows in load_dataset(index[task].cfg["dataset_path"], index[task].cfg.get("dataset_name")).items():
-            yield f"{task}/{split}.jsonl", rows
+            yield f"{FOLDERS.get(task, task)}/{split}.jsonl", rows
 
 
 def questions() -> Files:
     """Without those that an evaluation set asks word for word."""
-
-    def lines(*place: str) -> list[Row]:
-        return [json.loads(line) for line in github(*place).split("\n") if line.strip()]
 
     strategy = (
         github("eladsegal/strategyqa", "1ba1e97", f"data/strategyqa/{split}.json") for split in ("train", "dev")
@@ -131,6 +143,11 @@ def questions() -> Files:
             conversions.yes_or_no(r["sentence"], r["label"])
             for r in lines("yasumasaonoe/creak", "5e892b2", "data/creak/train.json")
         ],
+        "comve": conversions.comve(github(COMVE, "c55b1a9", "ALL%20data/train.csv")),
+        "e_care": map(
+            conversions.e_care, lines("Waste-Wood/e-CARE", "c3b5264", "dataset/Causal_Reasoning/train.jsonl")
+        ),
+        "dpr": conversions.dpr(github("vid-koci/bert-commonsense", "72486e3", "data/train.c.txt")),
     }
     evaluated = (row for name, rows in tasks() if "train" not in name for row in rows)
     asked = {
@@ -150,7 +167,8 @@ def build(files: Files, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (e2e_nlg, webnlg, disfl_qa, multi30k, squad, wikitext2, tasks, questions)}
+    every = e2e_nlg, webnlg, disfl_qa, multi30k, squad, scitldr, wikitext2, tasks, questions
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", type=lambda names: names.split(","), default=list(parts))

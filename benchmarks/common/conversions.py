@@ -3,10 +3,13 @@
 import csv
 import io
 import json
+import random
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 from xml.etree import ElementTree
+
+from more_itertools import chunked
 
 Row = dict[str, Any]
 
@@ -81,3 +84,32 @@ def dream(file: str) -> list[Row]:
 
 def yes_or_no(question: str, answer: object) -> Row:
     return {"question": question, "choices": ["no", "yes"], "answer": int(str(answer).lower() in ("true", "yes"))}
+
+
+def comve(table: str) -> list[Row]:
+    """A sensible and a senseless statement, in random order."""
+    rng, rows = random.Random(0), csv.DictReader(io.StringIO(table, newline=""))
+    pairs = ((row["Correct Statement"], row["Incorrect Statement"]) for row in rows)
+    shuffled = ((pair[0], rng.sample(pair, 2)) for pair in pairs if pair[0] != pair[1])
+    return [{"question": "Which makes sense?", "choices": own, "answer": own.index(right)} for right, own in shuffled]
+
+
+def e_care(row: Row) -> Row:
+    question = f"{row['premise']} What is the {row['ask-for']}?"
+    return {"question": question, "choices": [row["hypothesis1"], row["hypothesis2"]], "answer": int(row["label"])}
+
+
+def dpr(file: str) -> list[Row]:
+    """The pronoun becomes `_`. A sentence that holds it twice is dropped."""
+    rows = []
+    for sentence, pronoun, candidates, answer in chunked(filter(None, map(str.strip, file.splitlines())), 4):
+        question, count = re.subn(rf"\b{re.escape(pronoun)}\b", "_", sentence)
+        choices = [one.strip() for one in candidates.split(",")]
+        if count == 1 and answer in choices:
+            rows.append({"question": question, "choices": choices, "answer": choices.index(answer)})
+    return rows
+
+
+def scitldr(row: Row) -> list[Row]:
+    source = " ".join(" ".join(row["source"]).split())
+    return [{"source": source, "target": " ".join(target.split())} for target in row["target"]]

@@ -4,25 +4,15 @@ import gzip
 import io
 import json
 import zipfile
-from importlib import import_module
-
-import pytest
 
 from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.rows import read_references
-from tests.tiny import ROOT
 
 XML = """<benchmark><entries><entry><originaltripleset><otriple>x | y | z</otriple></originaltripleset>
 <modifiedtripleset><mtriple>Old_Mill | openingDate | &quot;1901&quot;</mtriple>
 <mtriple>Old_Mill | city | Ås</mtriple></modifiedtripleset>
 <lex><text>Old Mill in Ås  opened in 1901.</text></lex><lex><text/></lex><lex><text>A mill.</text></lex>
 </entry></entries></benchmark>"""
-
-
-@pytest.fixture
-def module(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return import_module
 
 
 def test_the_sets_for_generation_are_written_as_pathmlm_reads_them(module, monkeypatch, tmp_path):
@@ -33,6 +23,7 @@ def test_the_sets_for_generation_are_written_as_pathmlm_reads_them(module, monke
     served = {".zip": archive.getvalue(), ".de.gz": gzip.compress(b"Regen\n"), ".en.gz": gzip.compress(b"rain\n")}
     served[".csv"] = b'mr,ref\r\n"name[A], area[B]",A is in B.\r\n"name[A], area[B]","In B, A."\r\n'
     served[".json"] = b'{"id": {"original": "When? ", "disfluent": "Who no when?"}}'
+    served[".jsonl"] = b'{"source": ["We try. ", "It  works."], "target": ["It works.", "A try."]}\n'
     monkeypatch.setattr(data, "download", lambda url: next(v for ending, v in served.items() if url.endswith(ending)))
     for part, source, targets in (
         (data.e2e_nlg, "name[A], area[B]", ("A is in B.", "In B, A.")),
@@ -42,6 +33,7 @@ def test_the_sets_for_generation_are_written_as_pathmlm_reads_them(module, monke
             ("Old Mill in Ås opened in 1901.", "A mill."),
         ),
         (data.disfl_qa, "Who no when?", ("When?",)),
+        (data.scitldr, "We try. It works.", ("It works.", "A try.")),
         (data.multi30k, "Regen", ("rain",)),
     ):
         data.build(part(), tmp_path)
@@ -69,3 +61,20 @@ def test_questions_of_every_form(module):
     ]
     dialogue = [["M: a", "W: b"], [{"question": "Q", "choice": ["no", "yes"], "answer": "yes"}], "1-1"]
     assert convert.dream(json.dumps([dialogue])) == [expected | {"context": "M: a\nW: b"}]
+
+
+def test_questions_with_two_options(module):
+    convert = module("common.conversions")
+    rows = convert.comve("Correct Statement,Incorrect Statement\n" + "Rain is wet.,Rain is dry.\n" * 20 + "Same,Same\n")
+    assert [row["choices"][row["answer"]] for row in rows] == ["Rain is wet."] * 20
+    assert {row["answer"] for row in rows} == {0, 1}
+    asked = {"premise": "It rained.", "ask-for": "effect", "hypothesis1": "Dust.", "hypothesis2": "Mud.", "label": 1}
+    assert convert.e_care(asked) == {
+        "question": "It rained. What is the effect?",
+        "choices": ["Dust.", "Mud."],
+        "answer": 1,
+    }
+    file = "The kite hit the mill as it fell.\nit\nThe kite, the mill\nThe kite\n\nIf it can, it will.\nit\na,b\na\n\n"
+    assert convert.dpr(file) == [
+        {"question": "The kite hit the mill as _ fell.", "choices": ["The kite", "the mill"], "answer": 0}
+    ]
