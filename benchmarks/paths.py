@@ -1,14 +1,17 @@
-"""What paths and preferences add, beside their controls and the peer, as tables for docs/results.md.
+"""What paths and preferences add, beside their controls, as tables for docs/results.md.
 
 python benchmarks/paths.py runs/e2e DATA/e2e_nlg/validation.jsonl
 
-It opens runs/e2e-paths, runs/e2e-t5 as the peer and the judge, and runs/e2e-plain as the control of equal training.
+It opens runs/e2e-paths, the student and the teacher that its config names, and runs/e2e-plain as the control of equal
+training.
 """
 
 import argparse
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
+import yaml
 from common.tables import header, row
 
 import pathmlm
@@ -28,7 +31,7 @@ CONTROLS = {
     "2 lengths": {"lengths": 2},
 }
 EVERY = 4
-"""Eight paths are searched for every so-manyth row."""
+"""The ceilings of eight paths, and those before preferences, are for every so-manyth row."""
 
 
 def drawn_bleu(texts: list[str], rows: list[Row]) -> np.ndarray:
@@ -51,29 +54,32 @@ def picked(beams: list[list[Candidate]], scores: list[list[float]]) -> list[str]
     return [beam[np.argmax(own)].text for beam, own in zip(beams, scores, strict=True)]
 
 
-def ceiling(paths: int, beams: list[list[Candidate]], greedy: list[str], rows: list[Row]) -> None:
+def ceiling(name: str, beams: list[list[Candidate]], greedy: list[str], rows: list[Row]) -> None:
     """The best text of each beam is picked by its sentence BLEU on the references."""
     rewards = [[bleu(text, one.targets) for text, _ in beam] for beam, one in zip(beams, rows, strict=True)]
     pairs = [[a < b for a, b in permutations(range(len(own)), 2) if own[a] > own[b]] for own in rewards]
     counts = np.array([(sum(own), len(own)) for own in pairs])
     right = [100 * np.divide(*counts[some].sum(0)) for some in (slice(None), *resamples(len(rows), 1000))]
     gain = difference(drawn_bleu(picked(beams, rewards), rows), drawn_bleu(greedy, rows))
-    row(paths, len(rows), gain, f"{right[0]:.1f} ± {np.std(right[1:]):.1f}")
+    row(name, len(rows), gain, f"{right[0]:.1f} ± {np.std(right[1:]):.1f}")
 
 
 def main(prefix: str, data: str, precision: str) -> None:
     rows = read_references(data, Columns())
     sources = [one.source for one in rows]
-    lm, plain, peer = (pathmlm.load(f"{prefix}-{name}", precision=precision) for name in ("paths", "plain", "t5"))
-    results = {"peer": peer.generate(sources), "plain training": plain.generate(sources, steps=1)}
+    config = yaml.safe_load(Path(f"{prefix}-paths/config.yaml").read_bytes())
+    names = f"{prefix}-paths", f"{prefix}-plain", config["model"]["name"], config["preference"]["judge"]
+    lm, plain, student, teacher = (pathmlm.load(name, precision=precision) for name in names)
+    results = {"plain training": plain.generate(sources, steps=1)}
     results |= {name: lm.generate(sources, **settings) for name, settings in CONTROLS.items()}
     results["4 paths"] = lm.generate(sources, n_best=4)
     texts, beams = {name: [one.text for one in own] for name, own in results.items()}, beams_of(results["4 paths"])
-    texts["4 paths, by the teacher"] = picked(beams, [scores for scores, _ in judged(peer._network, sources, beams)])
+    verdicts = judged(teacher._network, sources, beams)
+    texts["4 paths, by the teacher"] = picked(beams, [scores for scores, _ in verdicts])
     held = [[len({*words(one)} & {*words(text)}) for text, _ in beam] for one, beam in zip(sources, beams, strict=True)]
     texts["4 paths, by the source's words"] = picked(beams, held)
 
-    scores, bases = {name: drawn_bleu(own, rows) for name, own in texts.items()}, ("peer", "one path", "4 paths")
+    scores, bases = {name: drawn_bleu(own, rows) for name, own in texts.items()}, ("one path", "4 paths")
     header("System", "Passes", "BLEU", *(f"Against {name}" for name in bases), "Complete, %", "Repeating, %")
     for name, own in scores.items():
         passes = f"{np.mean([one.passes for one in results[name]]):.1f}" if name in results else ""
@@ -81,8 +87,13 @@ def main(prefix: str, data: str, precision: str) -> None:
         shares = (f"{faults[fault].mean():.1f}" for fault in ("complete", "repeating"))
         row(name, passes, f"{own[0]:.1f} ± {own[1:].std():.1f}", *(difference(own, scores[b]) for b in bases), *shares)
     header("Paths", "Rows", "Ceiling over one path, BLEU", "Pairs ranked rightly, %")
-    ceiling(4, beams, texts["one path"], rows)
-    ceiling(8, beams_of(lm.generate(sources[::EVERY], n_best=8)), texts["one path"][::EVERY], rows[::EVERY])
+    ceiling("4", beams, texts["one path"], rows)
+    sources, rows = sources[::EVERY], rows[::EVERY]
+    ceiling("8", beams_of(lm.generate(sources, n_best=8)), texts["one path"][::EVERY], rows)
+    greedy = [one.text for one in student.generate(sources, steps=1)]
+    for paths in (4, 8):
+        found = student.generate(sources, steps=1, n_best=paths, proposals="forks")
+        ceiling(f"{paths}, before preferences", beams_of(found), greedy, rows)
 
 
 if __name__ == "__main__":

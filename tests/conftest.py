@@ -4,6 +4,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # before the libraries read it: no test may 
 
 import gc
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
@@ -96,3 +98,16 @@ def few_steps(monkeypatch):
     monkeypatch.setattr("pathmlm.pipeline.plan.needed", lambda rows, sources: Work(32, 40, 32, 32))
     monkeypatch.setattr("pathmlm.pipeline.plan.FEWEST_STEPS", 1)
     monkeypatch.setattr("pathmlm.pipeline.report.TIMED_ROWS", 1)
+
+
+@pytest.fixture(scope="session")
+def manager():
+    """Indexing the harness's thousands of task files takes seconds, so only a few folders are read, once."""
+    tasks = import_module("lm_eval.tasks")
+    root = Path(tasks.__file__).parent
+    return tasks.TaskManager(include_path=[root / "arc", root / "piqa"], include_defaults=False)
+
+
+@pytest.fixture
+def few_tasks(manager, monkeypatch):
+    monkeypatch.setattr("pathmlm.evaluation.harness.tasks.TaskManager", lambda **_: manager)

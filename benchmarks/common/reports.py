@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
+from subprocess import run
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,11 @@ class Marks:
         return f"{self.value:{spec}} ± {error:.1f}"
 
 
+def pathmlm(*arguments: object) -> None:
+    """Run the command. Standard output is kept for the benchmark's own tables."""
+    run([sys.executable, "-m", "pathmlm", *map(str, arguments)], check=True, stdout=sys.stderr)
+
+
 def evaluated(model: str | Path, *flags: object) -> dict[str, Any]:
     """A report that exists is not made again, and one that broke off continues."""
     arguments = [str(model), *map(str, flags)]
@@ -41,8 +46,7 @@ def evaluated(model: str | Path, *flags: object) -> dict[str, Any]:
     file = Path("runs/outputs") / f"eval-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-m", "pathmlm", "eval", *arguments, "--output", str(file)]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        pathmlm("eval", *arguments, "--output", file)
     return json.loads(file.read_text())
 
 

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import lm_eval.tasks
 import pytest
@@ -21,18 +20,7 @@ from tests.training.runs import Runs
 from tests.training.stages.test_autoregressive import untouched
 
 CHOICES = ["rain", "sun in Rome", "wind", "clouds on Monday"]
-
-
-@pytest.fixture(scope="module")
-def manager():
-    """Indexing the harness's thousands of task files takes seconds, so only a few folders are read, once."""
-    root = Path(lm_eval.tasks.__file__).parent
-    return lm_eval.tasks.TaskManager(include_path=[root / "arc", root / "piqa"], include_defaults=False)
-
-
-@pytest.fixture(autouse=True)
-def few_tasks(manager, monkeypatch):
-    monkeypatch.setattr(tasks, "TaskManager", lambda **_: manager)
+pytestmark = pytest.mark.usefixtures("few_tasks")
 
 
 def write_arc(folder, split, questions, answers):
