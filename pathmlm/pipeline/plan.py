@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -80,6 +81,7 @@ class Plan:
 
 def make_plan(config: FitConfig) -> Plan:
     """Any mistake in the data or the models is found here, by preparing the first two stages as dry runs."""
+    began = time.monotonic()
     given = {"data.train": config.train, "data.validation": config.validation, **config.settings}
     train, options, *_ = parse(python_arguments(given))
     (rows, sources), on_cpu = _counts(train.data), uses_cpu(options)
@@ -96,7 +98,7 @@ def make_plan(config: FitConfig) -> Plan:
     steps = stages["paths"]["preference.steps"] = 1 if "recurrent" in heads else 2  # which gains little from more
     decoding, paths = (CPU_COSTS if on_cpu else GPU_COSTS)[bool(teacher)]
     seconds = Work(each, decoding * (each or student), student, paths * steps * student)
-    rest = (STAGE_SECONDS * (3 + trains_teacher) + CHOOSING * held_out * student) / 60
+    rest = (STAGE_SECONDS * (3 + trains_teacher) + CHOOSING * held_out * student + time.monotonic() - began) / 60
     work = sized(needed(rows, sources), seconds, sources - holdout, config.minutes and max(config.minutes - rest, 1e-9))
     if work.student < (fewest := FEWEST_STEPS * stages["student"]["data.global_batch_size"]):
         least = math.ceil(rest + fewest * sum(seconds) / 60)
