@@ -1,12 +1,16 @@
 """Decoding, scoring and training speed on a CPU, beside the peers: medians, with the range over rounds.
 
 python benchmarks/speed.py decoding runs/e2e-paths runs/e2e-t5/model DATA/e2e_nlg/validation.jsonl 1,1 1,4
+python benchmarks/speed.py start runs/e2e-paths
+python benchmarks/speed.py linear 512
 python benchmarks/speed.py scoring DATA
 python benchmarks/speed.py training DATA
 """
 
 import argparse
 import json
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,6 +31,7 @@ from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.rows import read_references
 from pathmlm.model.architectures import linear_flops
 from pathmlm.model.io.folder import load_network
+from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear
 
 BATCHES, SOURCES = (1, 32), 64
 
@@ -38,7 +43,7 @@ def decoding(model: str, peer: str, data: str, searches: list[str], rounds: int)
     writers = {"peer": peers.served(peer, torch.get_num_threads())}
     for search in searches:
         steps, paths = map(int, search.split(","))
-        writers[search] = partial(lm.generate, steps=steps, paths=paths)
+        writers[search] = partial(lm.generate, steps=steps, paths=paths, batch_size=max(BATCHES))
 
     def run(write: Callable[[list[str]], object], size: int) -> None:
         for batch in batched(sources, size):
@@ -50,6 +55,29 @@ def decoding(model: str, peer: str, data: str, searches: list[str], rounds: int)
         each = {name: Times(1000 * own.values / len(sources)) for name, own in times.items()}
         for search in searches:
             row(size, f"{each['peer']:.0f}", search, f"{each[search]:.0f}", f"{each['peer'] / each[search]:.1f}")
+
+
+def start(model: str, rounds: int) -> None:
+    """From starting `pathmlm generate` to its first text."""
+
+    def first_text(precision: str) -> None:
+        command = [sys.executable, "-m", "pathmlm", "generate", model, "--prompt", "Oslo", "--precision", precision]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            json.loads(process.stdout.readline())
+            process.kill()
+
+    header("Precision", "Seconds to the first text")
+    for name, times in in_turn({name: partial(first_text, name) for name in ("fp32", "int8")}, rounds).items():
+        row(name, f"{times:.1f}")
+
+
+def linear(tokens: int, rounds: int) -> None:
+    """One feed-forward layer of a base model. ONEDNN_MAX_CPU_ISA=AVX2 shows a CPU without VNNI."""
+    weight, inputs = torch.randn(3072, 768), torch.randn(tokens, 768)
+    layers = {"fp32": PrepackedLinear(weight, None), "int8": Int8Linear(weight, None)}
+    times = in_turn({name: partial(layer, inputs) for name, layer in layers.items()}, rounds)
+    header("Tokens", "int8 is this many times as fast as fp32")
+    row(tokens, f"{times['fp32'] / times['int8']:.1f}")
 
 
 def scoring(data: Path, rate: float, rounds: int, count: int = 12) -> None:
@@ -98,8 +126,8 @@ def training(folder: Path, data: Path, rate: float, rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["decoding", "scoring", "training"])
-    parser.add_argument("given", nargs="+", help="A model, its T5 peer, rows and each STEPS,PATHS; or the data folder.")
+    parser.add_argument("what", choices=["decoding", "start", "linear", "scoring", "training"])
+    parser.add_argument("given", nargs="+", help="As in the examples. `decoding` ends in each STEPS,PATHS.")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
@@ -107,6 +135,10 @@ if __name__ == "__main__":
     print(f"{torch.get_num_threads()} threads: {rate / 1e9:.0f} GFLOP/s in a large matrix product")
     if options.what == "decoding":
         decoding(first, others[0], others[1], others[2:], options.rounds)
+    elif options.what == "start":
+        start(first, options.rounds)
+    elif options.what == "linear":
+        linear(int(first), options.rounds)
     elif options.what == "scoring":
         scoring(Path(first), rate, options.rounds)
     else:
