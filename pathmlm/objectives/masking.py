@@ -51,6 +51,13 @@ def unmasked(example: Example, layout: Layout, rng: np.random.Generator) -> Mask
 MASKINGS: dict[str, Callable[..., MaskedExample]] = {"uniform": uniform, "bert": bert, "prefix_suffix": prefix_suffix}
 
 
+def often_whole(
+    share: float, masking: Masking, example: Example, layout: Layout, rng: np.random.Generator
+) -> MaskedExample:
+    """Mask this share of the targets whole, as every path begins. Uniform masking does so only once in N."""
+    return uniform(example, layout, rng, min_rate=1.0) if rng.random() < share else masking(example, layout, rng)
+
+
 def with_blanks(masking: Masking, example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
     """Pad a target with a random number of blanks, which are further closing tokens, before it is masked."""
     source, target = example

@@ -95,7 +95,8 @@ def make_plan(config: FitConfig) -> Plan:
 
     each = _timed(stages["teacher"] | config.machine)[0] if trains_teacher else 0.0
     student, heads = _timed(stages["student"] | config.machine)
-    steps = stages["paths"]["preference.steps"] = 1 if "recurrent" in heads else 2  # which gains little from more
+    steps = 1 if "recurrent" in heads else 2  # which gains little from more
+    stages["student"]["path.steps"] = stages["paths"]["preference.steps"] = steps
     decoding, paths = (CPU_COSTS if on_cpu else GPU_COSTS)[bool(teacher)]
     seconds = Work(each, decoding * (each or student), student, paths * steps * student)
     rest = (STAGE_SECONDS * (3 + trains_teacher) + CHOOSING * held_out * student + time.monotonic() - began) / 60
@@ -137,7 +138,7 @@ def _stages(config: FitConfig, given: Settings, rows: int, sources: int, devices
             "model.name": config.teacher,
             "data.targets_per_source": min(4, rows // sources),
         },
-        "student": {"stage": "path", "model.name": config.student, "path.steps": 2, "path.teacher.sources": 0},
+        "student": {"stage": "path", "model.name": config.student, "path.teacher.sources": 0},
         "paths": {
             "stage": "preference",
             "model.name": str(folder / "student/model"),

@@ -53,7 +53,8 @@ class PathConfig:
     """Path optimisation (`stage: path`)."""
 
     steps: int = 4
-    """The number of decoding steps that validation uses, and that the model then takes by default."""
+    """The number of decoding steps that validation uses, and that the model then takes by default. At 1, most
+    targets are masked whole."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
     reward: str = "bleu"
     """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function."""
@@ -79,8 +80,7 @@ class PathConfig:
         return self.pairs is not None and self.preference_weight > 0
 
     def problems(self) -> Iterator[str]:
-        yield from at_least(2, self, "steps", prefix="path.")
-        yield from at_least(1, self, "pair_every", prefix="path.")
+        yield from at_least(1, self, "steps", "pair_every", prefix="path.")
         yield from at_least(0, self, "preference_weight", "beta", "penalty", prefix="path.")
         yield from at_least(0, self.teacher, "sources", "new_sources", prefix="path.teacher.")
         if (self.teacher.model or self.teacher.new_sources) and self.teacher.sources == 0:

@@ -11,7 +11,7 @@ from lightning import Trainer
 from more_itertools import batched
 
 from pathmlm.data.cache.store import Store
-from pathmlm.data.collate import Batch, Collator
+from pathmlm.data.collate import Batch, Collator, Masking
 from pathmlm.data.sampling.sampler import Item, Position, from_store, from_streams
 from pathmlm.data.schema.columns import Columns
 from pathmlm.errors import InputError, refuse, unknown
@@ -218,11 +218,14 @@ class Stage:
         """Their addresses hold no seed, so their masks are the same in every run."""
         return (Item([example], ("validation", index)) for index, example in enumerate(store.examples()))
 
+    @property
+    def masking(self) -> Masking:
+        return masking_for(self.config.objective.name, self.config.objective.min_rate)
+
     def collator(self, micro_size: int) -> Collator:
         """How its examples are masked and packed."""
-        objective, layout = self.config.objective, self.network.layout
-        masking = masking_for(objective.name, objective.min_rate)
-        masking = partial(with_blanks, masking) if layout.blanks else masking
+        layout = self.network.layout
+        masking = partial(with_blanks, self.masking) if layout.blanks else self.masking
         return Collator(layout, masking, partial(pack_masked, layout), micro_size)
 
     def losses(self, batch: Batch) -> dict[str, Loss]:

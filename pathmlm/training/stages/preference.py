@@ -5,6 +5,7 @@ learns to rank those texts, and the network learns to write the winner in one pa
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 
@@ -13,7 +14,7 @@ import torch
 from lightning import Trainer
 
 from pathmlm.data.cache.store import Example, Store
-from pathmlm.data.collate import Batch, Collator, Counts, MaskedExample
+from pathmlm.data.collate import Batch, Collator, Counts, MaskedExample, Masking
 from pathmlm.data.sampling.sampler import Item
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
@@ -30,10 +31,9 @@ from pathmlm.model.network import Network
 from pathmlm.model.runtime.transfer import to_device, upload
 from pathmlm.objectives.losses import ranking_loss
 from pathmlm.objectives.masked_lm import masked_lm_losses, pack_masked
-from pathmlm.objectives.masking import uniform, with_blanks
+from pathmlm.objectives.masking import often_whole, uniform
 from pathmlm.plugins import Candidate
 from pathmlm.randomness import rng_at
-from pathmlm.text.layout import Layout
 from pathmlm.text.tokenizer import Ids
 from pathmlm.training.config.path import TeacherConfig
 from pathmlm.training.config.train import ObjectiveConfig, TrainConfig
@@ -112,9 +112,13 @@ class PreferenceStage(Stage):
     def validation_items(self, store: Store) -> Iterator[Item]:
         return (Item([Example(one, store.target(one))], (), store.references(one)) for one in store.sources(None))
 
+    @property
+    def masking(self) -> Masking:
+        return partial(often_whole, 0.5, partial(uniform, min_rate=0.25))
+
     def collator(self, micro_size: int) -> Collator:
         """These masks are only counted: they are the denominator of the winners' loss."""
-        return Collator(self.network.layout, _masking, len, micro_size)
+        return replace(super().collator(micro_size), pack=len)
 
     def losses(self, batch: Batch) -> dict[str, Loss]:
         trace, config = self._roll_out(batch.rows), self.config.preference
@@ -177,9 +181,9 @@ class PreferenceStage(Stage):
             )
 
     def _winner_losses(self, rows: Sequence[MaskedExample], winners: Sequence[Ids]) -> dict[str, Loss]:
-        layout, weight = self.network.layout, self.config.preference.winners
+        layout, weight, masking = self.network.layout, self.config.preference.winners, self.collator(1).masking
         examples = [
-            _masking(Example(row.source, layout.without_blanks(slots)), layout, rng_at("winner", row.seed))
+            masking(Example(row.source, layout.without_blanks(slots)), layout, rng_at("winner", row.seed))
             for row, slots in zip(rows, winners, strict=True)
         ]
         tensors, masks = to_device(pack_masked(layout, examples), self.network.device), Counts.of(examples).masks
@@ -187,9 +191,3 @@ class PreferenceStage(Stage):
             name: loss._replace(weight=weight * loss.weight, divisor=masks if loss.per == "masks" else loss.divisor)
             for name, loss in masked_lm_losses(self.network, tensors, self.config.objective).items()
         }
-
-
-def _masking(example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
-    """Half of the targets are masked whole, since every path begins so."""
-    masking = partial(uniform, min_rate=1.0 if rng.random() < 0.5 else 0.25)
-    return with_blanks(masking, example, layout, rng) if layout.blanks else masking(example, layout, rng)

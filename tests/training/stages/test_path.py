@@ -42,6 +42,15 @@ def test_by_default_the_stage_distils_and_rolls_out_no_pairs(runs, stage, monkey
     assert set(saved) == set(load_network(str(model)).state_dict())
 
 
+@pytest.mark.parametrize(("steps", "least", "most"), [(1, 0.6, 0.95), (2, 0, 0.3)])
+def test_for_one_step_most_targets_are_masked_whole(runs, monkeypatch, steps, least, most):
+    rows, loss = [], StageModule.loss
+    monkeypatch.setattr(StageModule, "loss", lambda self, batch: rows.extend(batch.rows) or loss(self, batch))
+    model = runs.train("run", "--stage", "path", *PUBLISHED, "--path.steps", steps, "--evaluation.sources", 0)
+    assert least < sum(row.chosen.sum() == len(row.target) for row in rows) / len(rows) < most
+    assert load_network(str(model)).usage.steps == steps
+
+
 @pytest.mark.parametrize(
     "flags",
     [(*PUBLISHED, "--path.pairs", "random"), (*PUBLISHED, "--path.pairs", "confidence"), ("--path.likelihood", "path")],

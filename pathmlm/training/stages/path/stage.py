@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from lightning import Trainer
 
 from pathmlm.data.cache.store import Store
-from pathmlm.data.collate import Batch
+from pathmlm.data.collate import Batch, Masking
 from pathmlm.errors import InputError
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
@@ -19,6 +19,7 @@ from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import fingerprint
 from pathmlm.model.network import Network
 from pathmlm.model.vocabulary import add_characters
+from pathmlm.objectives.masking import often_whole
 from pathmlm.training.config.train import TrainConfig
 from pathmlm.training.distributed.strategies import autocast
 from pathmlm.training.stages.base import Stage
@@ -27,6 +28,9 @@ from pathmlm.training.stages.path.pairs import METRICS, PathPairs
 from pathmlm.training.stages.path.teacher import OtherTeacher, Teacher, teaching_method
 from pathmlm.training.stages.rewards import find_reward
 from pathmlm.training.stages.splits import Corpora
+
+WHOLE_SHARE = 0.75
+"""Of the targets of a model that decodes in one step. The rest teach it to write around given tokens."""
 
 
 class PathStage(Stage):
@@ -45,6 +49,8 @@ class PathStage(Stage):
         yield from (*super().problems(), *self.config.path.problems())
         if self.config.model.from_scratch is not None:
             yield "`stage: path` starts from trained weights. Leave out model.from_scratch."
+        if self.config.path.steps == 1 and self.config.objective.weighting == "elbo":
+            yield "path.steps 1 masks most targets whole, and objective.weighting `elbo` is then no bound. Change one."
         if self.config.objective.blanks and self.keeps_reference:
             yield "path.pairs compares paths of a target's exact length. Leave out objective.blanks."
 
@@ -107,6 +113,11 @@ class PathStage(Stage):
     def epoch_size(self) -> int | None:
         """A teacher's text is repeated, with other masks, for each of `targets_per_source`."""
         return self.source_count * self.config.data.targets_per_source if self.picks_sources else super().epoch_size
+
+    @property
+    def masking(self) -> Masking:
+        is_one_step = self.config.path.steps == 1 and self.config.objective.name == "uniform"
+        return partial(often_whole, WHOLE_SHARE, super().masking) if is_one_step else super().masking
 
     def notes(self) -> list[str]:
         if not self.picks_sources:
