@@ -26,9 +26,9 @@ from pathmlm.training.stages.splits import open_corpora
 
 FORMAT_VERSION = 1
 FEWEST_SOURCES, FEWEST_STEPS = 20, 10
-STAGE_SECONDS = 25
+STAGE_SECONDS = 12
 """For a stage to load, validate and save."""
-CHOOSING = 5
+CHOOSING = 3
 """What a held-out source costs in validation, choosing and the report, in training examples of the student."""
 CPU_COSTS, GPU_COSTS = {True: (0.8, 3.5), False: (0, 1)}, {True: (5, 25), False: (0, 20)}
 """With a teacher and without: what decoding a source costs, in the teacher's training examples, and rolling one out, in

@@ -36,7 +36,7 @@ REPORT = "report.txt"
 """It is written last."""
 AS_GOOD = 0.5
 """How many points a quicker setting may lose."""
-TOLERATED = {"bleu": -2, "complete": -5, "repeating": 5}
+TOLERATED = {"bleu": -2, "rougeL": -2, "complete": -5, "repeating": 5}
 """How far the student may be from the teacher, in points, and still be the one to use."""
 MOST_ROWS, TIMED_ROWS, SHOWN_ROWS = 1000, 12, 3
 

@@ -85,11 +85,12 @@ def test_the_stages_fill_the_minutes_and_leave_most_rows_to_train_on(rows, secon
 
 
 def test_the_verdict_names_the_one_to_use():
-    def verdict(bleu, seconds):
-        teacher = {"bleu": 50, "complete": 80, "repeating": 1, "seconds": 1}
-        student = teacher | {"bleu": bleu, "seconds": seconds}
+    def verdict(bleu, seconds, rouge=60):
+        teacher = {"bleu": 50, "rougeL": 60, "complete": 80, "repeating": 1, "seconds": 1}
+        student = teacher | {"bleu": bleu, "rougeL": rouge, "seconds": seconds}
         student |= {f"{name}_difference": student[name] - teacher[name] for name in teacher}
         return report._verdict([teacher, student], 10, "S", "T")
 
     assert verdict(49, 0.5).startswith("Use the student, S") and "no faster" in verdict(49, 2)
     assert verdict(47, 0.5).startswith("Use the teacher, T: the student has 47.0 against 50.0 in `bleu`")
+    assert "the student has 56.0 against 60.0 in `rougeL`" in verdict(49, 0.5, rouge=56)
