@@ -7,12 +7,15 @@ All other flags go to `pathmlm train`. The same command again resumes.
 """
 
 import argparse
+import json
 from pathlib import Path
 
 import yaml
 from common.reports import evaluated, marks, pathmlm
 from common.tables import header, row
 
+from pathmlm.data.schema.columns import Columns
+from pathmlm.data.schema.rows import read_references
 from pathmlm.evaluation.harness.tasks import SUITES
 from pathmlm.pipeline.config import OF_THE_DATA, OF_THE_MACHINE
 from pathmlm.training.config.train import flatten
@@ -36,6 +39,16 @@ def masked_models(folder: Path, steps: int, *flags: object) -> tuple[Path, Path]
     )
 
 
+def sample(test: str, folder: Path, count: int) -> Path:
+    """A file of rows that are spread evenly over the test set, whose first rows may all be about one topic."""
+    columns = yaml.safe_load((folder / "start/config.yaml").read_bytes())["data"]["columns"]
+    every = read_references(test, Columns(**columns))
+    rows = every[:: max(1, len(every) // count)][:count]
+    lines = (json.dumps({"source": one.source, "references": one.targets}) for one in rows)
+    (file := folder / "test.jsonl").write_text("\n".join(lines), encoding="utf-8")
+    return file
+
+
 def generation(options: argparse.Namespace, flags: list[str]) -> None:
     folder, paths = options.folder, options.paths
     peer = train(folder / "peer", options.steps, *flags, "--stage", "autoregressive", "--model.name", options.peer)
@@ -57,8 +70,8 @@ def generation(options: argparse.Namespace, flags: list[str]) -> None:
         "pathmlm fit": folder / "fit",
     }
     named = (f"{system},truncate={recipe['data.truncate']},name={name}" for name, system in systems.items())
-    limit = ("--limit", options.rows) if options.rows else ()
-    pathmlm("compare", *named, "--input", options.test, *limit, "--output", folder / "table.md", "--overwrite")
+    test = sample(options.test, folder, options.rows) if options.rows else options.test
+    pathmlm("compare", *named, "--input", test, "--output", folder / "table.md", "--overwrite")
     print((folder / "table.md").read_text(encoding="utf-8"))
 
 
@@ -89,7 +102,7 @@ def main(arguments: list[str] | None = None) -> None:
         own.add_argument("--steps", type=int, required=True, help="The training steps of each system.")
         own.add_argument("--peer", default=peer, help="The autoregressive model.")
         own.add_argument("--paths", type=int, default=4, help="Of path selection.")
-        own.add_argument("--rows", type=int, help="Evaluate only on the first rows.")
+        own.add_argument("--rows", type=int, help="Evaluate on so many rows, or on the first so many of each task.")
     writing.add_argument("--test", required=True, help="Sources with their references.")
     writing.add_argument("--decoding_steps", type=int, default=4)
     writing.add_argument("--minutes", type=float, help="For `pathmlm fit`, which sizes its own stages.")

@@ -3,7 +3,7 @@
 stage: preference
 run_dir: runs/webnlg-paths
 model:
-  name: runs/webnlg-whole/model
+  name: runs/webnlg-long/model
   freeze_embeddings: true
 data:
   holdout: 200

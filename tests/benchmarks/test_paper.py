@@ -1,5 +1,7 @@
 """The paper's full-size experiments, with their own recipes at toy size."""
 
+import json
+
 import pytest
 import yaml
 
@@ -34,8 +36,10 @@ def test_generation_with_the_xsum_recipe(table, tiny, tmp_path, few_steps):
     write_rows(tmp_path / "test.jsonl", rows[40:])
     own = "--model.name", tiny("roberta", spread=0.05), "--data.train", "train.jsonl", "--data.validation", "test.jsonl"
     *_, peer, plain, selected, optimised, fitted = table(
-        "generation", "x", "--test", "test.jsonl", "--config", "xsum", *own
+        "generation", "x", "--test", "test.jsonl", "--rows", 2, "--config", "xsum", *own
     )
+    sampled = [json.loads(line)["source"] for line in (tmp_path / "x/test.jsonl").read_text().splitlines()]
+    assert sampled == [rows[40]["document"], rows[42]["document"]]
     assert (peer[0], fitted[0]) == ("autoregressive", "pathmlm fit")
     assert float(plain[2]) <= 4 < min(float(selected[2]), float(optimised[2]))  # their passes
     configs = [config_of(tmp_path / "x" / name) for name in ("peer", "start", "plain", "optimised")]
