@@ -81,8 +81,8 @@ def _encoding(sample: bytes, path: Path) -> str:
     """
     if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-32" if sample.startswith(codecs.BOM_UTF32_LE) else "utf-16"
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, final=len(sample) < SAMPLE)
-    undecodable = text.count("\ufffd")
+    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(sample, final=len(sample) < SAMPLE)
+    undecodable = len(text) - len(text.encode(errors="ignore").decode())
     if undecodable <= 10 * (len(text) - len(text.encode("ascii", "ignore")) - undecodable):
         return "utf-8-sig"
     warn_once("%s is not UTF-8. Reading it as Windows-1252; if it is something else, save it as UTF-8.", path)

@@ -19,6 +19,10 @@ def test_short_files_keep_their_letters(tmp_path, caplog, text, encoding):
     assert ("Windows-1252" in caplog.text) == (encoding == "cp1252")
 
 
+def test_a_replacement_character_is_utf_8_like_any_other(tmp_path):
+    assert read(tmp_path / "a.csv", "source,target\nit\ufffds,b\n".encode()) == [("it\ufffds", "b")]
+
+
 def test_windows_1252_may_hold_bytes_that_are_also_utf_8(tmp_path):
     rows = [("„groß“", "schön"), *[("Köln", "Müller")] * 5]
     text = "".join(f"{source};{target}\n" for source, target in [("source", "target"), *rows])
