@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from typing import cast
 
 import torch
@@ -120,6 +121,15 @@ def freeze_unused(backbone: PreTrainedModel, ordinary_ids: list[int]) -> list[st
     for name in unused:
         trained[name].requires_grad_(False)
     return unused
+
+
+def freeze_below(backbone: PreTrainedModel, layer: int) -> None:
+    """Freeze all weights that come before this layer of the encoder."""
+    if layer >= (count := len(layers(backbone))):
+        raise InputError(f"model.freeze_layers is {layer}, and must leave one of the model's {count} layers. Lower it.")
+    lowest_trained = next(layers(backbone)[layer].parameters())
+    for weight in takewhile(lambda weight: weight is not lowest_trained, backbone.base_model.parameters()):
+        weight.requires_grad_(False)
 
 
 def checkpoint_activations(backbone: PreTrainedModel) -> None:

@@ -26,6 +26,8 @@ class ModelConfig:
     """`auto` keeps a pair model's attention, and otherwise takes `prefix` where data and architecture allow it."""
     freeze_embeddings: bool = False
     """Do not train the token embeddings, nor an output matrix that is tied to them."""
+    freeze_layers: int = 0
+    """Do not train this many of the lowest layers, nor the embeddings below them. The backward pass then ends there."""
     activation_checkpointing: bool = False
     """Recompute each layer in the backward pass, to save memory."""
     dropout: float | None = 0.0
@@ -43,6 +45,7 @@ class ModelConfig:
 
     def problems(self) -> Iterator[str]:
         yield from at_least(1, self, "lora_rank", prefix="model.")
+        yield from at_least(0, self, "freeze_layers", prefix="model.")
         if self.dropout is not None and not 0 <= self.dropout < 1:
             yield f"model.dropout must be at least 0 and below 1, not {self.dropout}."
         if self.lora_alpha is not None and not (self.lora_rank and self.lora_alpha > 0):

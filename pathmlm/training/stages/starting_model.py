@@ -47,6 +47,8 @@ def set_up_network(
         lora.add_adapters(network.backbone, int(config.lora["rank"]), config.lora["alpha"])
     if config.freeze_embeddings:
         network.backbone.get_input_embeddings().weight.requires_grad_(False)
+    if config.freeze_layers:
+        architectures.freeze_below(network.backbone, config.freeze_layers)
     is_unfamiliar = is_masked and not network.packed
     if is_unfamiliar and (unused := architectures.freeze_unused(network.backbone, network.layout.ordinary_ids)):
         log.info("Not training %d weights that the loss does not reach, such as %s.", len(unused), unused[0])

@@ -94,9 +94,10 @@ def test_an_fp16_overflow_skips_the_step_and_halves_the_scale(runs, strategy):
 
 
 @pytest.mark.parametrize("strategy", some(["fsdp"], COMMON[:3]))
-def test_lora_is_the_same_when_sharded(runs, strategy):
-    runs.train("one", "--model.lora_rank", 2)
-    runs.finish("two", "--model.lora_rank", 2, strategy=strategy)
+@pytest.mark.parametrize(("setting", "value"), some([("--model.lora_rank", 2)], [("--model.freeze_layers", 1)]))
+def test_training_a_part_is_the_same_when_sharded(runs, setting, value, strategy):
+    runs.train("one", setting, value)
+    runs.finish("two", setting, value, strategy=strategy)
     runs.assert_close("two", "one")
 
 

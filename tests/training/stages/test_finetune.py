@@ -87,6 +87,14 @@ def test_gradients_are_clipped(runs):
     torch.testing.assert_close({key: after[key] for key in before}, before, atol=1e-6, rtol=0)
 
 
+def test_frozen_layers_stay_with_all_below_them(runs, refused):
+    runs.train("run", "--model.freeze_layers", 1)
+    before, after = load_file(Path(runs.model) / "model.safetensors"), runs.weights("run")
+    below = {key for key in before if key.startswith(("bert.embeddings.", "bert.encoder.layer.0."))}
+    assert {key for key in before if before[key].equal(after[key])} == below
+    assert "must leave one of the model's 3 layers" in refused(*runs.command("all", "--model.freeze_layers", 3))
+
+
 def test_frozen_embeddings_stay(runs):
     runs.train("run", "--model.freeze_embeddings", "true")
     before, after = load_file(Path(runs.model) / "model.safetensors"), runs.weights("run")
