@@ -159,7 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("--peer", default="openai-community/gpt2")
     parser.add_argument("--prompted_peer", default="google/flan-t5-base")
     parser.add_argument("--prompted_rows", type=int, default=200, help="Of each task.")
-    parser.add_argument("--trained_precision", default="bf16", help="The peers run in fp32.")
+    parser.add_argument("--trained_precision", default="int8", help="The peers run in fp32.")
     parser.add_argument("--untouched_precision", default="int8")
     parser.add_argument("--rows", type=int, default=500, help="Of each task, for the untouched model.")
     parser.add_argument("--without", nargs="*", default=[], help="Tasks that the untouched model leaves out.")

@@ -26,6 +26,8 @@ from pathmlm.training.stages.splits import open_corpora
 
 FORMAT_VERSION = 1
 FEWEST_SOURCES, FEWEST_STEPS = 20, 10
+TIMED_STEPS = 12
+"""With the lengths of its rows, one step can take twice as long as another."""
 STAGE_SECONDS = 12
 """For a stage to load, validate and save."""
 CHOOSING = 3
@@ -189,4 +191,4 @@ def _timed(stage: Settings) -> tuple[float, list[str]]:
         run = Run(python_arguments(stage | {"dry_run": True}))
     finally:
         log.setLevel(level)
-    return seconds_per_step(run, steps=3) / stage["data.global_batch_size"], list(run.module.network.heads)
+    return seconds_per_step(run, TIMED_STEPS) / stage["data.global_batch_size"], list(run.module.network.heads)

@@ -4,6 +4,7 @@ import re
 import time
 from dataclasses import replace
 from itertools import islice
+from statistics import fmean
 
 import torch
 
@@ -21,6 +22,7 @@ from pathmlm.training.run.run import Run
 from pathmlm.training.run.trainer import lacks_devices
 
 EXAMPLES = 3
+TIMING_SECONDS = 20
 
 
 def dry_run(run: Run) -> None:
@@ -58,14 +60,18 @@ def dry_run(run: Run) -> None:
 
 
 def seconds_per_step(run: Run, steps: int = 1) -> float:
-    """The mean of so many steps of one rank, after one to warm up. They change the run's weights."""
+    """The mean of so many steps of one rank, or of fewer slow ones, after one to warm up. They change the weights."""
     stage, module, device = run.stage, run.module, run.trainer.strategy.root_device
     collator = replace(stage.collator(run.schedule.micro_size), ranks=run.schedule.devices)
     with run.on_device():
         module.network.to(device).train()
         optimizer = adamw(module.network, run.config.optimizer, fused=device.type in ("cpu", "cuda"))
-        batches = map(collator, islice(stage.steps(stage.splits.train), 1 + steps))
-        return sum([_timed(module, optimizer, step, run.trainer.precision) for step in batches][1:]) / steps
+        times: list[float] = []
+        for step in islice(stage.steps(stage.splits.train), 1 + steps):
+            times.append(_timed(module, optimizer, collator(step), run.trainer.precision))
+            if sum(times[1:]) > TIMING_SECONDS:
+                break
+        return fmean(times[1:])
 
 
 def _shown(layout: Layout, slots: Ids, source: Ids) -> str:
