@@ -101,8 +101,8 @@ class Generator:
             if any(constraints.values()):
                 self._check_constraints(number, min(len(source), self.limit), constraints)
         if long:
-            found = f"{long} are over {self.limit} tokens (the model holds {self.layout.max_length}, and the target"
-            found += f" needs {self.room})."
+            why = f" (the model holds {self.layout.max_length}, and the target needs {self.room})" if self.room else ""
+            found = f"{long} are over {self.limit} tokens{why}."
             if not self.settings.truncate:
                 raise InputError(f"{found} Set truncate (--truncate true) to cut them.")
             log.warning("%s Cutting them.", found)

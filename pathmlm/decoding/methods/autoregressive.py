@@ -37,7 +37,8 @@ class Autoregressive(DecodingMethod):
 
     @property
     def room(self) -> int:
-        return min(self.most_tokens(()), self.layout.max_length // 2)
+        """An encoder-decoder's target has positions of its own."""
+        return min(self.most_tokens(()), self.layout.max_length // 2) if self.network.decoder_start is None else 0
 
     def most_tokens(self, source: Ids) -> int:
         """Half again the longest training target, as far as the model's positions last."""
@@ -45,7 +46,7 @@ class Autoregressive(DecodingMethod):
         return min(self.network.layout.longest_target * 3 // 2, free)
 
     def cost(self, source: int, target: int, device: torch.device) -> Cost:
-        config, beams = self.network.backbone.config, self.settings.beams
+        config, beams, target = self.network.backbone.config, self.settings.beams, target or self.most_tokens(())
         tokens, one_pass = inference_cost(config, False, source, target, beams)
         cache = 16 * config.hidden_size * config.num_hidden_layers * (source + target)
         scores = 4 * config.vocab_size * (8 + target * (beams > 1))  # a beam search keeps every step's

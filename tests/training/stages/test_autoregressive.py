@@ -9,6 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import pathmlm
+from pathmlm.errors import InputError
 from pathmlm.model.autoregressive import pack_sequences
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import load_network
@@ -165,6 +166,16 @@ def test_another_masked_model_teaches_what_it_generates_and_ranks_share_the_work
     results = pathmlm.load(teacher).generate([row["source"] for row in ROWS[:40]], steps=8, lengths=3, order="spaced")
     expected = targets_of(load_network(str(runs.folder / "student/model")).layout, [result.text for result in results])
     assert len(files) == 2 and {tuple(own[0]) for f in files for own in json.loads(f.read_text())[1]} == set(expected)
+
+
+def test_an_encoder_decoder_reads_a_source_that_fills_its_positions(runs):
+    runs.model = untouched(runs.folder, "bart")
+    name = runs.train("run", *STAGE, "--trainer.max_steps", 1)
+    layout, lm = load_network(str(name)).layout, pathmlm.load(name)
+    fitting = max((text for n in range(128) if len(layout.sources([text := " Oslo" * n])[0]) <= 128), key=len)
+    assert len(lm.generate(fitting)) == 1
+    with pytest.raises(InputError, match=r"over 128 tokens\. Set truncate"):
+        lm.generate(fitting + " Oslo")
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "t5"])
