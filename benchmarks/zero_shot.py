@@ -38,7 +38,7 @@ SAMPLE, OUTPUTS = 1000, Path("runs/outputs")
 
 
 class Always(CountingModel):
-    """Picks the option in one place, whatever the question. It keeps the last requests."""
+    """Picks the option in one place, or else the last, whatever the question. It keeps the last requests."""
 
     def __init__(self, place: int) -> None:
         super().__init__(None)
@@ -47,7 +47,7 @@ class Always(CountingModel):
 
     def scores(self, requests: list[Instance]) -> list[tuple[float, bool]]:
         self.asked = requests
-        return [(-float(request.idx != self.place), False) for request in requests]
+        return [(-abs(request.idx - self.place), False) for request in requests]
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
         raise TypeError("this baseline only picks options")
@@ -71,7 +71,8 @@ def table(columns: dict[str, Marks], tasks: tuple[str, ...], data: Path, rows: i
         cells = (f"{Marks([own.tasks[at]]):.1f}" for own in columns.values())
         row(task, f"{len(first.tasks[at]):,}", *cells, f"{shares[at]:.1f}")
     row("Mean", "", *(f"{own:.1f}" for own in columns.values()), f"{fmean(shares):.1f}")
-    row("Against the first column", "", "", *(f"{own - first:+.1f}" for own in others), "")
+    if others:
+        row("Against the first column", "", "", *(f"{own - first:+.1f}" for own in others), "")
 
 
 def sampled(data: Path) -> Path:

@@ -32,7 +32,7 @@ class Causal(HFLM):
             options = [torch.tensor([context[-1], *option]) for *_, option in group]
             tokens, cache = pad_sequence(options, batch_first=True), None
             if kept := context[:-1][tokens.shape[1] - self.max_length - 1 :]:
-                cache = self.model.base_model(torch.tensor([kept]), use_cache=True).past_key_values
+                cache = self.model.base_model(torch.tensor([kept]), use_cache=True).cache
                 cache.batch_repeat_interleave(len(options))
             logp = self.model(tokens[:, :-1], cache=cache).logits.log_softmax(-1)
             each = logp.gather(-1, tokens[:, 1:, None])[..., 0]
