@@ -1,5 +1,6 @@
-# python benchmarks/stories.py DATA && pathmlm train --config reasoning-large
+# pathmlm train --config reasoning-large
 # Answering multiple-choice questions in one pass, sized for one CPU core. DATA is the folder of docs/results.md.
+# First run: python data/make_stories.py DATA
 run_dir: runs/reasoning-large
 model:
   name: answerdotai/ModernBERT-large

@@ -1,6 +1,6 @@
 """Questions whose options complete a text in place, as those of WinoGrande, COPA and HellaSwag do.
 
-python benchmarks/stories.py DATA
+python data/make_stories.py DATA
 """
 
 import argparse
