@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from common.answering import FORMS, Causal, Prompted
+from common.answering import FORMS, Causal, OptionPicker, Prompted
 from common.reports import TASKS, Marks, marks, on_tasks
 from common.tables import header, row
 from common.timing import in_turn
@@ -23,7 +23,6 @@ from scorers import SPLITS, spare_rows
 
 import pathmlm
 from pathmlm.evaluation.harness.baselines import BATCH_SIZE, baseline_backend
-from pathmlm.evaluation.harness.models import CountingModel
 from pathmlm.evaluation.harness.tasks import Tasks
 from pathmlm.inference.loading import choose_placement
 
@@ -37,7 +36,7 @@ FURTHER = {
 SAMPLE, OUTPUTS = 1000, Path("runs/outputs")
 
 
-class Always(CountingModel):
+class Always(OptionPicker):
     """Picks the option in one place, or else the last, whatever the question. It keeps the last requests."""
 
     def __init__(self, place: int) -> None:
@@ -48,11 +47,6 @@ class Always(CountingModel):
     def scores(self, requests: list[Instance]) -> list[tuple[float, bool]]:
         self.asked = requests
         return [(-abs(request.idx - self.place), False) for request in requests]
-
-    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
-        raise TypeError("this baseline only picks options")
-
-    generate_until = loglikelihood_rolling
 
 
 def majority(tasks: tuple[str, ...], data: Path, rows: int | None) -> list[float]:

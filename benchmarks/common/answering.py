@@ -40,7 +40,16 @@ class Causal(HFLM):
         return found
 
 
-class Prompted(CountingModel):
+class OptionPicker(CountingModel):
+    """A baseline for multiple-choice tasks alone."""
+
+    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
+        raise TypeError("this baseline only picks options")
+
+    generate_until = loglikelihood_rolling
+
+
+class Prompted(OptionPicker):
     """An instruction-tuned T5 with the options in its prompt, as in its tuning (Longpre et al. 2023)."""
 
     def __init__(self, name: str, form: str) -> None:
@@ -69,8 +78,3 @@ class Prompted(CountingModel):
         logits = self.model(encoder_outputs=(states,), labels=targets.input_ids).logits
         each = logits.log_softmax(-1).gather(-1, targets.input_ids[..., None])[..., 0]
         return dict(zip(options, (each * targets.attention_mask).sum(-1).tolist(), strict=True))
-
-    def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
-        raise TypeError("this baseline only picks options")
-
-    generate_until = loglikelihood_rolling
