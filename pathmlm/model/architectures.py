@@ -132,6 +132,19 @@ def freeze_below(backbone: PreTrainedModel, layer: int) -> None:
         weight.requires_grad_(False)
 
 
+def drop_above(backbone: PreTrainedModel, count: int) -> None:
+    """Keep only so many of the encoder's lowest layers (top-layer dropping; Sajjad et al. 2020)."""
+    config = backbone.config
+    if config.model_type not in PACKED or len(layers(backbone)) != config.num_hidden_layers:
+        raise InputError(f"model.keep_layers cannot shorten a model of the type {config.model_type}. Leave it out.")
+    if count > config.num_hidden_layers:
+        raise InputError(f"model.keep_layers is {count}, and the model has only {config.num_hidden_layers}. Lower it.")
+    del layers(backbone)[count:]
+    config.num_hidden_layers = count
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:count]
+
+
 def checkpoint_activations(backbone: PreTrainedModel) -> None:
     """Recompute each layer in the backward pass. The reentrant form would give wrong gradients in silence."""
     if backbone.config.model_type == "albert":
@@ -167,8 +180,8 @@ def overflows_in_fp16(config: PreTrainedConfig) -> bool:
     return config.model_type.endswith("t5") and (config.is_gated_act or config.d_model >= 1024)
 
 
-def keep_all_layers(backbone: PreTrainedModel) -> None:
-    """Turn off LayerDrop, under which ranks would skip different layers."""
+def turn_off_layerdrop(backbone: PreTrainedModel) -> None:
+    """Under LayerDrop, ranks would skip different layers."""
     for module in backbone.modules():
         if getattr(module, "layerdrop", 0):
             vars(module)["layerdrop"] = 0.0

@@ -22,6 +22,8 @@ class ModelConfig:
     """A masked LM's hub id, a model or run folder, or a checkpoint."""
     from_scratch: dict[str, Any] | None = None
     """Start from random weights: take only the tokenizer and the transformers configuration, with these changes."""
+    keep_layers: int | None = None
+    """Keep only this many of a masked LM's lowest layers, for a smaller and faster model. Default: all."""
     attention: Literal["auto", "prefix", "full"] = "auto"
     """`auto` keeps a pair model's attention, and otherwise takes `prefix` where data and architecture allow it."""
     freeze_embeddings: bool = False
@@ -44,7 +46,7 @@ class ModelConfig:
         return {"rank": self.lora_rank, "alpha": self.lora_alpha or 2 * self.lora_rank} if self.lora_rank else None
 
     def problems(self) -> Iterator[str]:
-        yield from at_least(1, self, "lora_rank", prefix="model.")
+        yield from at_least(1, self, "keep_layers", "lora_rank", prefix="model.")
         yield from at_least(0, self, "freeze_layers", prefix="model.")
         if self.dropout is not None and not 0 <= self.dropout < 1:
             yield f"model.dropout must be at least 0 and below 1, not {self.dropout}."

@@ -42,7 +42,9 @@ def set_up_network(
     elif adds_characters and stored.version > 1:
         network.layout = replace(network.layout, version=LAYOUT_VERSION)
         _add_lacking(network, corpora)
-    architectures.keep_all_layers(network.backbone)
+    architectures.turn_off_layerdrop(network.backbone)
+    if config.keep_layers:
+        architectures.drop_above(network.backbone, config.keep_layers)
     if config.lora and not resumed:
         lora.add_adapters(network.backbone, int(config.lora["rank"]), config.lora["alpha"])
     if config.freeze_embeddings:

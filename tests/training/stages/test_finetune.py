@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoModelForMaskedLM
 
 import pathmlm
+from pathmlm.model.architectures import layers
 from pathmlm.training.module import StageModule
 from tests.tiny import ROWS, write_rows
 
@@ -93,6 +95,26 @@ def test_frozen_layers_stay_with_all_below_them(runs, refused):
     below = {key for key in before if key.startswith(("bert.embeddings.", "bert.encoder.layer.0."))}
     assert {key for key in before if before[key].equal(after[key])} == below
     assert "must leave one of the model's 3 layers" in refused(*runs.command("all", "--model.freeze_layers", 3))
+
+
+@pytest.mark.parametrize("architecture", ["roberta", "modernbert", "distilbert"])
+def test_a_shortened_model_keeps_its_lowest_layers_and_opens_in_transformers(runs, tiny, architecture):
+    runs.model = tiny(architecture)
+    folder = runs.train("run", "--model.keep_layers", 2, "--model.freeze_layers", 1)
+    whole, short = (layers(AutoModelForMaskedLM.from_pretrained(name)) for name in (runs.model, folder))
+    assert len(short) == 2 < len(whole)
+    assert all(map(torch.equal, short[0].parameters(), whole[0].parameters()))
+    opened = pathmlm.load(folder), pathmlm.load(next((folder.parent / "checkpoints").glob("step-*8.ckpt")))
+    assert len({lm.generate("Oslo", steps=2)[0].score for lm in opened}) == 1
+
+
+def test_layers_that_cannot_be_kept_are_refused(runs, tiny, refused):
+    assert "the model has only 3" in refused(*runs.command("more", "--model.keep_layers", 4))
+    assert "keeps the model's layers" in refused(
+        *runs.command("late", "--model.keep_layers", 2, "--stage", "preference")
+    )
+    runs.model = tiny("albert")
+    assert "cannot shorten a model of the type albert" in refused(*runs.command("shared", "--model.keep_layers", 1))
 
 
 def test_frozen_embeddings_stay(runs):
