@@ -23,7 +23,7 @@ from pathmlm.errors import InputError
 from pathmlm.model.heads.length import LengthHead
 from pathmlm.model.network import Network
 from pathmlm.model.packed.packing import Sources, first
-from pathmlm.model.runtime.memory import Cost, batch_limit, check_fit, inference_cost
+from pathmlm.model.runtime.memory import Cost, check_fit, inference_cost, search_limit
 from pathmlm.model.runtime.transfer import download, upload
 from pathmlm.plugins import Candidate
 from pathmlm.randomness import seed_at
@@ -202,7 +202,7 @@ class Parallel(DecodingMethod):
     def _paths(self, sources: Sources, given: list[GivenTokens], starts: list[Start], engine: Engine) -> list[Beam]:
         """Each start's beam. Starts of like length are searched together, as many as fill the device."""
         device, source = self.network.device, int(np.max(sources.lengths))
-        limit = cache(lambda length: batch_limit(self._start_cost(source, length, device), device))
+        limit = cache(lambda length: search_limit(self._start_cost(source, length, device), device))
         order = np.argsort([-len(start.target) for start in starts], kind="stable")
         parts = batched_within((starts[at], limit(len(starts[at].target))) for at in order)
         placed = (with_phrases(self.network, sources, given, part) for part in parts)

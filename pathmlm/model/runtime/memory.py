@@ -48,6 +48,11 @@ def batch_limit(cost: Cost, device: torch.device, rows: int | None = None) -> in
     return max(1, min(rows or filling, _usable(device) // max(1, cost.bytes)))
 
 
+def search_limit(cost: Cost, device: torch.device) -> int:
+    """How many starts to search at once. A CPU takes twice its usual bytes, as a pass and its heads take turns."""
+    return batch_limit(cost, device, None if device.type == "cuda" else max(1, 2 * CPU_BYTES // max(1, cost.bytes)))
+
+
 def check_fit(cost: Cost, device: torch.device, what: str, advice: str) -> None:
     """Refuse work that cannot be split, and that is too large for the device."""
     if cost.bytes > _usable(device):
