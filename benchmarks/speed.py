@@ -29,9 +29,10 @@ from more_itertools import batched
 import pathmlm
 from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.rows import read_references
-from pathmlm.model.architectures import linear_flops
+from pathmlm.model.architectures import layers, linear_flops
+from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import load_network
-from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear
+from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear, quantised
 
 BATCHES, SOURCES = (1, 32), 64
 
@@ -58,7 +59,7 @@ def decoding(model: str, peer: str, data: str, searches: list[str], rounds: int)
 
 
 def start(model: str, rounds: int) -> None:
-    """From starting `pathmlm generate` to its first text."""
+    """From starting `pathmlm generate` to its first text, and the most that stored int8 weights could save of that."""
 
     def first_text(precision: str) -> None:
         command = [sys.executable, "-m", "pathmlm", "generate", model, "--prompt", "Oslo", "--precision", precision]
@@ -66,9 +67,12 @@ def start(model: str, rounds: int) -> None:
             json.loads(process.stdout.readline())
             process.kill()
 
-    header("Precision", "Seconds to the first text")
-    for name, times in in_turn({name: partial(first_text, name) for name in ("fp32", "int8")}, rounds).items():
-        row(name, f"{times:.1f}")
+    stack = layers(load_any(model).backbone)
+    weights = [layer.weight.detach() for layer in stack.modules() if isinstance(layer, torch.nn.Linear)]
+    work = {f"To the first text in {name}": partial(first_text, name) for name in ("fp32", "int8")}
+    header("Work", "Seconds")
+    for name, times in in_turn(work | {"Quantising alone": lambda: list(map(quantised, weights))}, rounds).items():
+        row(name, f"{times:.2f}")
 
 
 def linear(tokens: int, rounds: int) -> None:

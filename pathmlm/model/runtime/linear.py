@@ -21,6 +21,14 @@ class PrepackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")
 
 
+def quantised(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The weights in int8, and each output's scale and sum of weights. They depend on the CPU."""
+    largest = 127 if torch.cpu._is_vnni_supported() else 63  # without VNNI, sums of two products saturate in 16 bits
+    scales = weight.abs().amax(1).clamp(min=1e-12) / largest
+    rounded = (weight / scales[:, None]).round_()
+    return rounded.to(torch.int8), scales, rounded.sum(1) * scales
+
+
 class Int8Linear(nn.Module):
     """8-bit weights with a scale for each output, and inputs with a range for each token: no text sees its batch."""
 
@@ -28,12 +36,9 @@ class Int8Linear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        # Without VNNI, sums of two products saturate in 16 bits.
-        largest = 127 if torch.cpu._is_vnni_supported() else 63
-        self.scales = weight.abs().amax(1).clamp(min=1e-12) / largest
-        rounded = (weight / self.scales[:, None]).round_()
-        self.packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [USUAL_ROWS, weight.shape[1]])
-        self.zeros, self.sums = torch.zeros(len(weight), dtype=torch.long), rounded.sum(1) * self.scales
+        levels, self.scales, self.sums = quantised(weight)
+        self.packed = torch.ops.onednn.qlinear_prepack(levels, [USUAL_ROWS, weight.shape[1]])
+        self.zeros = torch.zeros(len(weight), dtype=torch.long)
         self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()
 
     @torch.no_grad()
