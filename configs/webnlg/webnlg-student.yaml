@@ -12,13 +12,13 @@ path:
   steps: 1
   teacher:
     model: runs/webnlg-t5/model
-    new_sources: 1500
+    new_sources: 4000
 optimizer:
   final_ratio: 0.0
 evaluation:
   sources: 100
 trainer:
   precision: auto
-  max_steps: 1200
-  val_check_interval: 300
+  max_steps: 2000
+  val_check_interval: 500
   limit_val_batches: 1

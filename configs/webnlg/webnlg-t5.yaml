@@ -17,6 +17,6 @@ checkpoint:
   every_steps: 200
 trainer:
   precision: auto
-  max_steps: 1200
-  val_check_interval: 300
+  max_steps: 3600
+  val_check_interval: 600
   limit_val_batches: 20
