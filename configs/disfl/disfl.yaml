@@ -1,8 +1,9 @@
 # pathmlm train --config disfl --data.train DATA/disfl_qa/train.jsonl
-# distilroberta-base on the rows of disfl-t5.yaml. An edit has one right answer, so there is no teacher.
+# roberta-base on the rows of disfl-t5.yaml. An edit has one right answer, so there is no teacher.
 stage: path
 run_dir: runs/disfl
 model:
+  name: FacebookAI/roberta-base
   freeze_embeddings: true
 data:
   holdout: 300
@@ -12,6 +13,7 @@ path:
   teacher:
     sources: 0
 optimizer:
+  learning_rate: 1.0e-4
   final_ratio: 0.0
 evaluation:
   sources: 100
