@@ -60,7 +60,7 @@ def test_the_readme(follow, tmp_path):
 
 
 def test_from_a_file_to_a_few_step_model_then_an_order_to_a_table_and_the_python_page(follow, tmp_path):
-    assert follow(DOCS / "tutorials/few-steps.md")[-1].count("runs/student") == 3
+    assert follow(DOCS / "tutorials/few-steps.md")[-2].count("runs/student") == 3
     follow(DOCS / "tutorials/own-order.md")
     assert "ours & 2 & 2.0" in (tmp_path / "table.tex").read_text()
     follow(DOCS / "python.md")
