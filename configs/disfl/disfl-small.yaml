@@ -1,21 +1,7 @@
-# pathmlm train --config disfl-small --data.train DATA/disfl_qa/train.jsonl
-# disfl.yaml with distilroberta-base, which has half the layers: faster, and worse.
-stage: path
+# pathmlm train --config disfl --config disfl-small --data.train DATA/disfl_qa/train.jsonl
+# An overlay for disfl.yaml. distilroberta-base has half the layers: it is faster, and worse.
 run_dir: runs/disfl-small
 model:
-  freeze_embeddings: true
-data:
-  holdout: 300
-  global_batch_size: 16
-path:
-  steps: 1
-  teacher:
-    sources: 0
+  name: distilbert/distilroberta-base
 optimizer:
-  final_ratio: 0.0
-evaluation:
-  sources: 100
-trainer:
-  precision: auto
-  max_epochs: 4
-  limit_val_batches: 1
+  learning_rate: 2.0e-4
