@@ -1,7 +1,7 @@
 """Decoding, scoring and training speed on a CPU, beside the peers: medians, with the range over rounds.
 
 python benchmarks/speed.py decoding runs/e2e-paths runs/e2e-t5/model DATA/e2e_nlg/validation.jsonl 1,1 1,4
-python benchmarks/speed.py start runs/e2e-paths
+python benchmarks/speed.py start runs/e2e-int8
 python benchmarks/speed.py linear 512
 python benchmarks/speed.py scoring DATA
 python benchmarks/speed.py training DATA
@@ -29,10 +29,10 @@ from more_itertools import batched
 import pathmlm
 from pathmlm.data.schema.columns import Columns
 from pathmlm.data.schema.rows import read_references
-from pathmlm.model.architectures import layers, linear_flops
+from pathmlm.model.architectures import linear_flops
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import load_network
-from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear, quantised
+from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear
 
 BATCHES, SOURCES = (1, 32), 64
 
@@ -59,7 +59,7 @@ def decoding(model: str, peer: str, data: str, searches: list[str], rounds: int)
 
 
 def start(model: str, rounds: int) -> None:
-    """From starting `pathmlm generate` to its first text, and the most that stored int8 weights could save of that."""
+    """From starting `pathmlm generate` to its first text, and opening alone. The model is of `export --int8`."""
 
     def first_text(precision: str) -> None:
         command = [sys.executable, "-m", "pathmlm", "generate", model, "--prompt", "Oslo", "--precision", precision]
@@ -67,11 +67,11 @@ def start(model: str, rounds: int) -> None:
             json.loads(process.stdout.readline())
             process.kill()
 
-    stack = layers(load_any(model).backbone)
-    weights = [layer.weight.detach() for layer in stack.modules() if isinstance(layer, torch.nn.Linear)]
     work = {f"To the first text in {name}": partial(first_text, name) for name in ("fp32", "int8")}
+    work["Opening with stored int8 weights"] = lambda: pathmlm.load(model, precision="int8")
+    work["Opening and quantising"] = lambda: load_any(model).optimized(int8=True)
     header("Work", "Seconds")
-    for name, times in in_turn(work | {"Quantising alone": lambda: list(map(quantised, weights))}, rounds).items():
+    for name, times in in_turn(work, rounds).items():
         row(name, f"{times:.2f}")
 
 

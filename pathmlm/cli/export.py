@@ -14,7 +14,10 @@ def main(arguments: list[str]) -> None:
         "checkpoint", nargs="+", help="A .ckpt file, or a run folder for what its checkpoint.export chooses."
     )
     parser.add_argument("folder", help="The model folder to create.")
-    parser.offer_help(arguments, "pathmlm export runs/mine/checkpoints/best.ckpt models/mine", "")
+    parser.add_argument(
+        "--int8", action="store_true", help="Store the weights in int8 too, as the default on a CPU with VNNI."
+    )
+    parser.offer_help(arguments, "pathmlm export runs/mine/checkpoints/best.ckpt models/mine", "int8")
     parsed = parser.parse(arguments)
     folder = Path(parsed.folder)
     if folder.suffix == ".ckpt":
@@ -23,5 +26,5 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"{folder} already exists. Name a new folder.")
     from pathmlm.training.checkpoints.export import export, named_checkpoints
 
-    export([one for name in parsed.checkpoint for one in named_checkpoints(Path(name))], folder)
+    export([one for name in parsed.checkpoint for one in named_checkpoints(Path(name))], folder, parsed.int8)
     print(folder)

@@ -11,7 +11,7 @@ import torch
 from pathmlm.errors import InputError, first_line, unknown
 from pathmlm.inference.devices import Executor, process_pool
 from pathmlm.model.io.checkpoint import load_any, stored_usage
-from pathmlm.model.io.folder import fingerprint
+from pathmlm.model.io.folder import fingerprint, stored_int8
 from pathmlm.model.network import Network
 from pathmlm.model.runtime.memory import out_of_memory_advice
 
@@ -70,8 +70,9 @@ def open_network(model: str, placement: Placement, device: str | None = None, id
     if placement.compile and (not network.packed or placement.precision == "int8"):
         raise InputError("compile needs an architecture that takes prefix attention, in fp32 or bf16. Leave it out.")
     network.compiles = placement.compile
+    int8 = placement.precision == "int8"
     with out_of_memory_advice("Free its memory, or set precision to bf16."):
-        return network.to(device or placement.device).optimized(int8=placement.precision == "int8")
+        return network.to(device or placement.device).optimized(int8, stored_int8(network) if int8 else None)
 
 
 @contextmanager

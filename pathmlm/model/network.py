@@ -1,6 +1,6 @@
 """The one module that every pass goes through."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any, NamedTuple, Self, cast
@@ -17,6 +17,7 @@ from pathmlm.model.heads.registry import head_class
 from pathmlm.model.packed.attention import IMPLEMENTATION, PackedAttention
 from pathmlm.model.packed.batch import Cache, PackedBatch
 from pathmlm.model.packed.packing import Sources
+from pathmlm.model.packed.skipping import skip_for_targets
 from pathmlm.model.projection import LabelReader, Offer, OutputProjection, Reader, Shortlist
 from pathmlm.model.runtime import memory
 from pathmlm.model.runtime.optimize import optimize
@@ -70,6 +71,7 @@ class Network(nn.Module):
         backbone.use_kernels = False
         if self.packed:
             backbone.set_attn_implementation(IMPLEMENTATION)
+        skip_for_targets(backbone, layout.skipped_layers)
 
     @property
     def device(self) -> torch.device:
@@ -95,12 +97,13 @@ class Network(nn.Module):
         """How many candidates its heads are shown at each position; 0 if none needs them."""
         return max([0, *(head.candidates for head in self._heads() if "candidates" in head.needs)])
 
-    def optimized(self, int8: bool = False) -> Self:
-        """Rebuild the backbone in place, for inference alone."""
+    def optimized(self, int8: bool = False, stored: Mapping[str, Tensor] | None = None) -> Self:
+        """Rebuild the backbone in place, for inference alone. `stored` holds its weights in int8, if it has any."""
         self.shortlist = self.shortlist or self.present_shortlist()
         for head in self.heads_with("prepare"):
             head.prepare(cast(nn.Embedding, self.backbone.get_input_embeddings()).weight.detach())
-        optimize(self.backbone, int8, self.compiles, projects=self.shortlist is None)
+        optimize(self.backbone, int8, self.compiles, projects=self.shortlist is None, stored=stored)
+        skip_for_targets(self.backbone, self.layout.skipped_layers)  # the layers are new
         return self
 
     def present_shortlist(self) -> Shortlist | None:
@@ -131,7 +134,8 @@ class Network(nn.Module):
         read = batch.ids[:0] if batch.read_cells is None else batch.places.flatten()[batch.read_cells]
         reads_source = predict_length or self.needs("source")
         reads_all = hidden or batch.source_flags is not None or (reads_source and cache is None)
-        attention = PackedAttention(batch.groups, cache, record_cache, None if reads_all else read)
+        wanted = None if reads_all else read
+        attention = PackedAttention(batch.groups, cache, record_cache, wanted, batch.source_ids is not None)
         states = self._encode(batch, attention)
         if attention.recorded and self.needs("source"):
             attention.recorded.append(states[: batch.groups[0].tokens])

@@ -11,6 +11,6 @@ class Usage:
     columns: Mapping[str, str] = field(default_factory=dict)
     """The `data.columns.*` settings of its training that were not the defaults, such as the source's template."""
     int8: bool = False
-    """Whether held-out rows have shown it to be as good in int8."""
+    """Whether int8 is its default where that is faster. Its folder then holds the weights in int8 too."""
     base_model: str | None = None
     """The hub id of the pretrained model that it comes from."""

@@ -51,6 +51,8 @@ class Layout(TextTokenizer):
     """Whether its targets were padded with closing tokens, so that a length need only be long enough."""
     shortlist: Sequence[int] = ()
     """The tokens that decoding chooses among, if not all."""
+    skipped_layers: Sequence[int] = ()
+    """The layers that only the source passes through."""
 
     @property
     def copies(self) -> bool:

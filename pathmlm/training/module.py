@@ -96,7 +96,8 @@ class StageModule(LightningModule):
         config, sources = self.network.backbone.config, [row.source for row in batch.rows]
         shares = self.network.layout.attention == "prefix" or config.is_encoder_decoder
         tokens = batch.counts.target_tokens + sum(map(len, set(sources) if shares else sources))
-        return architectures.linear_flops(config, tokens, batch.counts.masks) if batch.counts.masks else 0
+        skipped = batch.counts.target_tokens * len(self.network.layout.skipped_layers) // config.num_hidden_layers
+        return architectures.linear_flops(config, tokens - skipped, batch.counts.masks) if batch.counts.masks else 0
 
     def loss(self, batch: Batch) -> Tensor:
         """This micro-batch's part of the step's loss: the parts of all micro-batches and ranks add up to it."""

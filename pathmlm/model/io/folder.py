@@ -1,4 +1,4 @@
-"""Opening and saving models: a plain transformers folder, plus `pathmlm.json` and `pathmlm_heads.safetensors`."""
+"""Opening and saving models: a plain transformers folder, plus a manifest, our heads and any int8 weights."""
 
 import hashlib
 import json
@@ -32,18 +32,20 @@ from pathmlm.model import architectures
 from pathmlm.model.autoregressive import AutoregressiveLayout, AutoregressiveNetwork, is_autoregressive
 from pathmlm.model.heads.registry import check_trusted
 from pathmlm.model.network import Network
+from pathmlm.model.runtime.optimize import int8_weights
 from pathmlm.model.usage import Usage
 from pathmlm.text.layout import CODECS, Attention, Layout
 from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
 
 MANIFEST = "pathmlm.json"
 HEADS_FILE = "pathmlm_heads.safetensors"
+INT8_FILE = "pathmlm_int8.safetensors"
 MODEL_FILES = ["*.json", "*.jinja", "*.model", "*.safetensors", "*.txt"]
 TRANSLATES = "is a translation model, whose targets need their own tokens or a language's code. Use a T5 or a BART."
 _one_at_a_time = threading.RLock()
 """While transformers builds a model, it patches classes that all threads share."""
 OPTIONAL = {"conversational": False, "chooses": False, "codec_name": "tokens", "longest_target": 0}
-OPTIONAL |= {"characters": "", "chat_template": False, "blanks": False, "shortlist": ()}
+OPTIONAL |= {"characters": "", "chat_template": False, "blanks": False, "shortlist": (), "skipped_layers": ()}
 """The layout's fields that a manifest holds only where they differ from these values."""
 
 
@@ -61,6 +63,18 @@ def load_network(name: str, dtype: torch.dtype = torch.float32, autoregressive: 
         if network.heads:
             network.heads.load_state_dict(load_file(str(cached_file(name, HEADS_FILE))))
     return _checked(network, name)
+
+
+def stored_int8(network: Network) -> dict[str, torch.Tensor]:
+    """The int8 weights in the folder that it was opened from, if there are any."""
+    if not network.usage.int8:
+        return {}
+    with model_errors(name := str(network.backbone.name_or_path)):
+        path = cached_file(name, INT8_FILE, _raise_exceptions_for_missing_entries=False)
+    try:
+        return load_file(path) if path else {}
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged ({first_line(error)}). Copy it again, or delete it.") from error
 
 
 def downloaded(name: str, revision: str) -> str:
@@ -86,6 +100,8 @@ def fingerprint(network: Network) -> str:
         described += f" {layout.version} {layout.exact} {layout.conversational}"
     if layout.blanks or layout.shortlist:
         described += f" {layout.blanks} {list(layout.shortlist)}"
+    if layout.skipped_layers:
+        described += f" {list(layout.skipped_layers)}"
     return weights_fingerprint(network, described)
 
 
@@ -98,6 +114,8 @@ def save_network(network: Network, folder: Path, card: str | None = None) -> Non
             (scratch / "README.md").write_text(card, encoding="utf-8")
         if network.heads:
             save_file({name: value.cpu() for name, value in network.heads.state_dict().items()}, scratch / HEADS_FILE)
+        if network.usage.int8:
+            save_file(int8_weights(network.backbone, projects=not network.layout.shortlist), scratch / INT8_FILE)
 
 
 def save_description(network: Network, folder: Path) -> None:

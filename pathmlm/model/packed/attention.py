@@ -23,9 +23,16 @@ class PackedAttention:
     """The attention of one pass."""
 
     def __init__(
-        self, groups: tuple[AttentionGroup, ...], cache: Cache | None, records: bool, wanted: Tensor | None
+        self,
+        groups: tuple[AttentionGroup, ...],
+        cache: Cache | None = None,
+        records: bool = False,
+        wanted: Tensor | None = None,
+        sources_first: bool = True,
     ) -> None:
         self.groups, self.cache, self.calls = groups, cache, 0
+        self.sources_first = sources_first
+        """False for packed questions, which see their options."""
         self.recorded: list[Tensor] | None = [] if records else None
         self.wanted = wanted
         """The places whose final states are read; None for all. A backbone may skip the others' last layer."""

@@ -1,7 +1,11 @@
 """Linear layers for inference on an x86 CPU, on the oneDNN operators that torch.compile lowers linear layers to."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
+
+from pathmlm.model.runtime.quantising import for_this_cpu
 
 USUAL_ROWS = 512  # a hint for the layout; any number of rows works
 STEPS = 254  # one fewer than a byte has, so that rounding cannot leave it
@@ -21,22 +25,14 @@ class PrepackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")
 
 
-def quantised(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The weights in int8, and each output's scale and sum of weights. They depend on the CPU."""
-    largest = 127 if torch.cpu._is_vnni_supported() else 63  # without VNNI, sums of two products saturate in 16 bits
-    scales = weight.abs().amax(1).clamp(min=1e-12) / largest
-    rounded = (weight / scales[:, None]).round_()
-    return rounded.to(torch.int8), scales, rounded.sum(1) * scales
-
-
 class Int8Linear(nn.Module):
     """8-bit weights with a scale for each output, and inputs with a range for each token: no text sees its batch."""
 
     weight = None  # T5 looks at it
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, stored: Mapping[str, Tensor] | None = None) -> None:
         super().__init__()
-        levels, self.scales, self.sums = quantised(weight)
+        levels, self.scales, self.sums = for_this_cpu(weight, stored or {})
         self.packed = torch.ops.onednn.qlinear_prepack(levels, [USUAL_ROWS, weight.shape[1]])
         self.zeros = torch.zeros(len(weight), dtype=torch.long)
         self.bias = torch.zeros(len(weight)) if bias is None else bias.detach()

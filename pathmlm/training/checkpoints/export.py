@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -23,7 +24,7 @@ def named_checkpoints(path: Path) -> list[tuple[Path, Checkpoint]]:
     return [checkpoint_at(path)]
 
 
-def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path) -> None:
+def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path, int8: bool = False) -> None:
     """Write the model folder of a checkpoint, or of the average of several, with its card."""
     network, facts = averaged(checkpoints), checkpoints[0][1]["pathmlm"]
     *earlier, last = sorted(checkpoint["global_step"] for _, checkpoint in checkpoints)
@@ -31,6 +32,7 @@ def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path) -> None
         raise NotFinite(f"the model of step {last} predicts nothing but NaN, so it is not exported.", last)
     trained = f"for {last} steps" + (f", and averaged with steps {', '.join(map(str, earlier))}" if earlier else "")
     scores = {} if earlier else _validated(checkpoints[0][0].parent.parent / "metrics.csv", last)
+    network.usage = replace(network.usage, int8=int8)
     save_network(network, folder, model_card(network, trained, facts["recipe"], scores))
 
 

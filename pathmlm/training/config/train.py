@@ -24,6 +24,8 @@ class ModelConfig:
     """Start from random weights: take only the tokenizer and the transformers configuration, with these changes."""
     keep_layers: int | None = None
     """Keep only this many of a masked LM's lowest layers, for a smaller and faster model. Default: all."""
+    target_layers: int | None = None
+    """Targets pass through only this many of the layers, spread evenly, which makes decoding faster. Default: all."""
     attention: Literal["auto", "prefix", "full"] = "auto"
     """`auto` keeps a pair model's attention, and otherwise takes `prefix` where data and architecture allow it."""
     freeze_embeddings: bool = False
@@ -46,7 +48,7 @@ class ModelConfig:
         return {"rank": self.lora_rank, "alpha": self.lora_alpha or 2 * self.lora_rank} if self.lora_rank else None
 
     def problems(self) -> Iterator[str]:
-        yield from at_least(1, self, "keep_layers", "lora_rank", prefix="model.")
+        yield from at_least(1, self, "keep_layers", "target_layers", "lora_rank", prefix="model.")
         yield from at_least(0, self, "freeze_layers", prefix="model.")
         if self.dropout is not None and not 0 <= self.dropout < 1:
             yield f"model.dropout must be at least 0 and below 1, not {self.dropout}."

@@ -60,11 +60,12 @@ class PreferenceStage(Stage):
     def problems(self) -> Iterator[str]:
         config = self.config
         yield from (*super().problems(), *config.preference.problems())
-        reshapes = config.model.from_scratch or config.model.keep_layers or config.model.attention != "auto"
+        model = config.model
+        reshapes = model.from_scratch or model.keep_layers or model.target_layers or model.attention != "auto"
         if config.objective != ObjectiveConfig() or reshapes:
             yield (
                 "`stage: preference` keeps the model's layers, slots, heads and attention. Leave out objective.*, "
-                "model.attention, model.keep_layers and model.from_scratch."
+                "model.attention, model.keep_layers, model.target_layers and model.from_scratch."
             )
         if config.data.streaming and config.preference.sources is None:
             yield "not all of a stream can be rolled out. Set preference.sources."

@@ -27,6 +27,8 @@ class QuestionStage(Stage):
         config = self.config
         if replace(config.objective, label_smoothing=0.0) != ObjectiveConfig() or config.model.attention != "auto":
             yield "of objective.* and model.attention, only label_smoothing applies to questions. Leave out the rest."
+        if config.model.target_layers:
+            yield "a question and its options pass through all layers together. Leave out model.target_layers."
 
     def fit_to_data(self, resumed: bool) -> None:
         super().fit_to_data(resumed)

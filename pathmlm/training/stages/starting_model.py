@@ -13,6 +13,8 @@ from pathmlm.model.heads.base import ExampleLengths
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
 from pathmlm.model.network import Network
+from pathmlm.model.packed.skipping import layers_to_skip, skip_for_targets
+from pathmlm.model.runtime.fused import BERT_SHAPED
 from pathmlm.model.vocabulary import add_characters, lacking_characters
 from pathmlm.text.layout import Attention
 from pathmlm.text.tokenizer import LAYOUT_VERSION, Kind
@@ -43,8 +45,7 @@ def set_up_network(
         network.layout = replace(network.layout, version=LAYOUT_VERSION)
         _add_lacking(network, corpora)
     architectures.turn_off_layerdrop(network.backbone)
-    if config.keep_layers:
-        architectures.drop_above(network.backbone, config.keep_layers)
+    _set_layers(network, config)
     if config.lora and not resumed:
         lora.add_adapters(network.backbone, int(config.lora["rank"]), config.lora["alpha"])
     if config.freeze_embeddings:
@@ -58,6 +59,32 @@ def set_up_network(
         architectures.set_dropout(network.backbone, config.dropout)
     if config.activation_checkpointing:
         architectures.checkpoint_activations(network.backbone)
+
+
+def _set_layers(network: Network, config: ModelConfig) -> None:
+    """Apply `keep_layers` and `target_layers`. A model whose targets skip layers goes on skipping the same ones."""
+    layout, backbone = network.layout, network.backbone
+    total, skipped = len(architectures.layers(backbone)), list(layout.skipped_layers)
+    if skipped:
+        is_same = config.keep_layers in (None, total) and config.target_layers in (None, total - len(skipped))
+        if not is_same or layout.attention != "prefix":
+            raise InputError(
+                f"the targets of {config.name} skip layers, so it keeps its layers and its prefix attention. Train it "
+                "on rows with a source, and leave out model.keep_layers, model.target_layers and model.attention."
+            )
+        return
+    if config.keep_layers:
+        architectures.drop_above(backbone, total := config.keep_layers)
+    if not config.target_layers or config.target_layers == total:
+        return
+    takes_it = backbone.config.model_type in BERT_SHAPED and layout.version == LAYOUT_VERSION
+    if not takes_it or layout.attention != "prefix" or config.target_layers > total:
+        raise InputError(
+            f"model.target_layers needs prefix attention, a model of the type {', '.join(BERT_SHAPED)} in a folder of "
+            f"version 2 or later, and at most its {total} layers. Leave it out."
+        )
+    network.layout = replace(layout, skipped_layers=layers_to_skip(total, config.target_layers))
+    skip_for_targets(backbone, network.layout.skipped_layers)
 
 
 def _add_lacking(network: Network, corpora: Corpora) -> None:

@@ -102,10 +102,12 @@ def test_training_a_part_is_the_same_when_sharded(runs, setting, value, strategy
 
 
 @full
+@pytest.mark.parametrize("target_layers", [1, 2])
 @pytest.mark.parametrize("strategy", COMMON)
-def test_compiled_layers_give_the_same_run(runs, strategy):
-    runs.train("eager")
-    runs.finish("compiled", "--model.compile", "true", strategy=strategy)
+def test_compiled_layers_give_the_same_run(runs, strategy, target_layers):
+    flags = "--model.target_layers", target_layers
+    runs.train("eager", *flags)
+    runs.finish("compiled", *flags, "--model.compile", "true", strategy=strategy)
     runs.assert_close("compiled", "eager")
 
 

@@ -9,6 +9,8 @@ from transformers import AutoModelForMaskedLM
 
 import pathmlm
 from pathmlm.model.architectures import layers
+from pathmlm.model.io.checkpoint import stored_usage
+from pathmlm.model.io.folder import INT8_FILE
 from pathmlm.training.module import StageModule
 from tests.tiny import ROWS, write_rows
 
@@ -115,6 +117,31 @@ def test_layers_that_cannot_be_kept_are_refused(runs, tiny, refused):
     )
     runs.model = tiny("albert")
     assert "cannot shorten a model of the type albert" in refused(*runs.command("shared", "--model.keep_layers", 1))
+
+
+def test_targets_skip_the_same_layers_in_checkpoints_and_later_runs(runs, refused):
+    folder = runs.train("run", "--model.target_layers", 2, "--model.activation_checkpointing", "true")
+    opened = pathmlm.load(folder), pathmlm.load(runs.checkpoints("run")[-1])
+    assert len({lm.generate("Oslo", steps=2)[0].score for lm in opened}) == 1
+    runs.train("again", "--model.target_layers", 2)
+    runs.assert_close("run", "again")
+    assert "at most its 3 layers" in refused(*runs.command("more", "--model.target_layers", 4))
+    runs.model = folder
+    later = runs.prepared("later").module.network
+    assert later.layout.skipped_layers == [1]
+    for flags in (("--model.target_layers", 3), ("--model.keep_layers", 2), ("--model.attention", "full")):
+        assert "skip layers, so it keeps" in refused(*runs.command("other", *flags))
+
+
+def test_export_stores_int8_weights_where_the_architecture_has_them(runs, tiny, cli, refused):
+    runs.train("run", "--trainer.max_steps", 1)
+    cli("export", "run", "small", "--int8")
+    assert stored_usage("small").int8 and (runs.folder / "small" / INT8_FILE).exists()
+    assert not (runs.folder / "run/model" / INT8_FILE).exists()
+    runs.model = tiny("deberta-v2")
+    runs.train("other", "--trainer.max_steps", 1)
+    assert "int8 needs an architecture" in refused("export", "other", "none", "--int8")
+    assert not (runs.folder / "none").exists()
 
 
 def test_frozen_embeddings_stay(runs):
