@@ -9,6 +9,7 @@ import torch
 import pathmlm
 from pathmlm import PathMLM
 from pathmlm.decoding.search import compiling
+from pathmlm.model.packed.skipping import skip_for_targets
 from pathmlm.model.projection import Shortlist
 from tests.tiny import (
     SOURCES,
@@ -103,3 +104,10 @@ def test_blocks_and_infilling_compile(tiny, graphs):
 def test_the_real_compiler_gives_the_same_texts(pair_folder, options):
     compiled, plain = (pathmlm.load(pair_folder, device="cpu", compile=compile) for compile in (True, False))
     assert_same_results(compiled.generate(SOURCES, steps=4, **options), plain.generate(SOURCES, steps=4, **options))
+
+
+def test_targets_that_skip_layers_compile_too(tiny, graphs):
+    network = as_pair_model(tiny("roberta", num_hidden_layers=2))
+    network.layout = replace(network.layout, skipped_layers=[0])
+    skip_for_targets(network.backbone, [0])
+    assert_compiles_to_the_same(network, lambda lm: lm.generate(SOURCES, steps=2, length=6))
