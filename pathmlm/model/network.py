@@ -185,7 +185,7 @@ class Network(nn.Module):
 
     def _inputs(self, batch: PackedBatch) -> dict[str, Tensor]:
         """The flat sequence as the backbone takes it: as ids or, where slots may be spans, as embeddings."""
-        if batch.source_flags is None or batch.source_ids is None or not batch.places.numel():
+        if batch.source_flags is None or batch.source_ids is None or not batch.places.numel() or batch.lacks_spans:
             return {"input_ids": batch.ids[None]}
         is_span, source = batch.ids >= FIRST_SPAN, self._embed(batch.source_ids.clamp(min=0))
         tokens = self.backbone.get_input_embeddings()(batch.ids.masked_fill(is_span, 0))

@@ -85,7 +85,7 @@ class ForkingEngine(Engine):
         beam, device = self.settings.beam, state.tokens.device
         ways = max(2, -(-FILLS * beam // rows))
         state, read, cache = self.predict(state, plan._replace(batch=plan.batch.seeing(state.real)), cache)
-        features = features_of(state)._replace(**read)
+        features = features_of(state)._replace(**read, memo={})
         index, logp = self.choose(features, plan.uniforms)
         forced, is_possible = _closest_calls(features, index, logp, ways - 1)
 

@@ -89,6 +89,8 @@ class Planner:
                 self.sources.pack(self.source_index.repeat(self.beam), lengths, self.width, same_as), self.device
             )
             self._packed = (lengths, batch) if step > 1 else None
+        if step == 1 and not self.sources.bucketed:  # compiled, it would take another graph
+            batch = batch._replace(lacks_spans=bool(self.tokens.max() < FIRST_SPAN))
         draws = self._uniforms(step, paths) if self.settings.sampling_temperature else None
         return FillPlan(batch, self.sources.rounded(paths @ self.masks), draws)
 

@@ -70,6 +70,8 @@ class Features(NamedTuple):
     """[rows]: in training, the targets' lengths without blanks."""
     embed: Callable[[Tensor], Tensor] = ABSENT
     """Gives the masked LM's embeddings of token ids, without a gradient. A span gets the mask's."""
+    memo: dict[str, Any] | None = None
+    """Where `choose` is called twice on one pass, a head may keep here what both calls need."""
 
 
 class Loss(NamedTuple):

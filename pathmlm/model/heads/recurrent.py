@@ -90,7 +90,8 @@ class RecurrentHead(Head):
 
     def choose(self, features: Features, draw: Draw | None, ways: int) -> tuple[Tensor, Tensor]:
         """Position by position. A row's ways take the place of `Context`'s positions, and share its candidates."""
-        candidates, content = self._candidates(features)
+        memo = {} if features.memo is None else features.memo
+        candidates, content = memo["recurrent"] = memo.get("recurrent") or self._candidates(features)
         given = (candidates.known[:, :, 0].float().triu(1) @ covered(features.tokens, content.shape[1])).clamp(max=1)
         parts = (part[:, :, None].expand(-1, -1, ways, *part.shape[2:]).unbind(1) for part in (given, *candidates))
         chosen, placed = features.tokens[:, None].repeat(1, ways, 1), given.new_zeros(len(given), ways, given.shape[2])

@@ -72,6 +72,8 @@ class PackedBatch(NamedTuple):
     """[targets, width]: the cells whose logits are wanted."""
     read_cells: Tensor | None = None
     """The same as a list, which may end in padding."""
+    lacks_spans: bool = False
+    """Whether the host knows that no slot holds a span, so that none need be embedded."""
 
     def with_targets(self, tokens: Tensor) -> Self:
         """With the targets' `tokens` [targets, width] put in their places."""
