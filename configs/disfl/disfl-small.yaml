@@ -3,5 +3,6 @@
 run_dir: runs/disfl-small
 model:
   name: distilbert/distilroberta-base
+  target_layers: 3
 optimizer:
   learning_rate: 2.0e-4

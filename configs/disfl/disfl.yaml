@@ -5,6 +5,7 @@ run_dir: runs/disfl
 model:
   name: FacebookAI/roberta-base
   freeze_embeddings: true
+  target_layers: 4
 data:
   holdout: 300
   global_batch_size: 16

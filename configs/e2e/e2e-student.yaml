@@ -8,6 +8,7 @@ data:
   holdout: 300
   global_batch_size: 16
 path:
+  steps: 1
   teacher:
     model: runs/e2e-t5/model
 optimizer:

@@ -25,7 +25,9 @@ class ModelConfig:
     keep_layers: int | None = None
     """Keep only this many of a masked LM's lowest layers, for a smaller and faster model. Default: all."""
     target_layers: int | None = None
-    """Targets pass through only this many of the layers, spread evenly, which makes decoding faster. Default: all."""
+    """Targets pass through only this many of the layers, spread evenly, which makes decoding faster. Default: half
+    where the path stage trains all layers of an untouched model, on targets with spans that are at least a third as
+    long as their sources; else as in the starting model."""
     attention: Literal["auto", "prefix", "full"] = "auto"
     """`auto` keeps a pair model's attention, and otherwise takes `prefix` where data and architecture allow it."""
     freeze_embeddings: bool = False

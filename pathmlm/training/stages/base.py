@@ -27,7 +27,14 @@ from pathmlm.training.config.train import CheckpointConfig, TrainConfig
 from pathmlm.training.stages.new_sources import with_new_sources
 from pathmlm.training.stages.slots import choose_codec, shortlist_of
 from pathmlm.training.stages.splits import Corpora, Splits, tokenize
-from pathmlm.training.stages.starting_model import layout_kind, masked_lm, set_heads, set_up_network
+from pathmlm.training.stages.starting_model import (
+    layout_kind,
+    masked_lm,
+    set_heads,
+    set_target_layers,
+    set_up_network,
+    suits_half,
+)
 
 OPTIONAL_HEADS = ("length_regression", "crf", "recurrent")
 """Each has a setting of its name under `objective`."""
@@ -55,6 +62,8 @@ class Stage:
     """How many paths its model decodes by default."""
     sets_slots = True
     """Whether the run decides what slots hold: added characters, spans, blanks and the shortlist."""
+    halves_target_layers = False
+    """Whether, by default, an untouched model's targets pass through half of its layers where the data suits that."""
     rolls_out = False
     """Whether its losses decode with the present weights."""
     writes = True
@@ -121,12 +130,14 @@ class Stage:
         """Load the network, tokenise the data, and give the network its layout and its heads."""
         torch.manual_seed(seed_at("heads", self.config.seed))
         self.network = load()
-        was_on_pairs = self.network.layout.kind == "pair"
+        was_on_pairs, was_trained = self.network.layout.kind == "pair", self.network.layout.trained
         set_up_network(self.network, self.config.model, self.kind, self.corpora, resumed, self.sets_slots)
         if self.sets_slots:
             spans = self.config.objective.spans
             self.data_notes = choose_codec(self.network, self.corpora, spans, resumed or was_on_pairs)
         self.splits = tokenize(self.corpora, self.config, self.network.layout, self.source_limit, self.needs_references)
+        halves = self.halves_target_layers and not was_trained and suits_half(self.network, self.splits.train)
+        set_target_layers(self.network, self.config.model, usually_half=halves)
         self.fit_to_data(resumed)
         columns = asdict(self.config.data.columns).items() - asdict(Columns()).items()
         name = self.config.model.name

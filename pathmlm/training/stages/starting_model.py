@@ -45,7 +45,9 @@ def set_up_network(
         network.layout = replace(network.layout, version=LAYOUT_VERSION)
         _add_lacking(network, corpora)
     architectures.turn_off_layerdrop(network.backbone)
-    _set_layers(network, config)
+    _check_same_layers(network, config)
+    if config.keep_layers:
+        architectures.drop_above(network.backbone, config.keep_layers)
     if config.lora and not resumed:
         lora.add_adapters(network.backbone, int(config.lora["rank"]), config.lora["alpha"])
     if config.freeze_embeddings:
@@ -61,30 +63,39 @@ def set_up_network(
         architectures.checkpoint_activations(network.backbone)
 
 
-def _set_layers(network: Network, config: ModelConfig) -> None:
-    """Apply `keep_layers` and `target_layers`. A model whose targets skip layers goes on skipping the same ones."""
-    layout, backbone = network.layout, network.backbone
-    total, skipped = len(architectures.layers(backbone)), list(layout.skipped_layers)
-    if skipped:
-        is_same = config.keep_layers in (None, total) and config.target_layers in (None, total - len(skipped))
-        if not is_same or layout.attention != "prefix":
-            raise InputError(
-                f"the targets of {config.name} skip layers, so it keeps its layers and its prefix attention. Train it "
-                "on rows with a source, and leave out model.keep_layers, model.target_layers and model.attention."
-            )
+def suits_half(network: Network, examples: Store) -> bool:
+    """Whether targets should take half of the layers. Beside a far longer source, that would save little time."""
+    source, target = (sum(size * count for size, count in examples.facts[part]) for part in ("source", "target"))
+    return network.layout.copies and 3 * target >= source
+
+
+def set_target_layers(network: Network, config: ModelConfig, usually_half: bool) -> None:
+    """Apply `target_layers`. Where that is not set, targets take all layers, or `usually_half`."""
+    layout, total = network.layout, len(architectures.layers(network.backbone))
+    is_possible = network.backbone.config.model_type in BERT_SHAPED and layout.attention == "prefix"
+    is_possible &= layout.version == LAYOUT_VERSION
+    kept = config.target_layers or (-(-total // 2) if usually_half and is_possible else total)
+    if layout.skipped_layers or kept == total:
         return
-    if config.keep_layers:
-        architectures.drop_above(backbone, total := config.keep_layers)
-    if not config.target_layers or config.target_layers == total:
-        return
-    takes_it = backbone.config.model_type in BERT_SHAPED and layout.version == LAYOUT_VERSION
-    if not takes_it or layout.attention != "prefix" or config.target_layers > total:
+    if not is_possible or kept > total:
         raise InputError(
             f"model.target_layers needs prefix attention, a model of the type {', '.join(BERT_SHAPED)} in a folder of "
             f"version 2 or later, and at most its {total} layers. Leave it out."
         )
-    network.layout = replace(layout, skipped_layers=layers_to_skip(total, config.target_layers))
-    skip_for_targets(backbone, network.layout.skipped_layers)
+    log.info("Targets pass through %d of the %d layers (model.target_layers).", kept, total)
+    network.layout = replace(layout, skipped_layers=layers_to_skip(total, kept))
+    skip_for_targets(network.backbone, network.layout.skipped_layers)
+
+
+def _check_same_layers(network: Network, config: ModelConfig) -> None:
+    """A model whose targets skip layers goes on skipping the same ones."""
+    total, skipped = len(architectures.layers(network.backbone)), len(network.layout.skipped_layers)
+    is_same = config.keep_layers in (None, total) and config.target_layers in (None, total - skipped)
+    if skipped and not (is_same and network.layout.attention == "prefix"):
+        raise InputError(
+            f"the targets of {config.name} skip layers, so it keeps its layers and its prefix attention. Train it "
+            "on rows with a source, and leave out model.keep_layers, model.target_layers and model.attention."
+        )
 
 
 def _add_lacking(network: Network, corpora: Corpora) -> None:

@@ -141,3 +141,22 @@ def test_new_sources_swap_values_within_their_field_and_spare_the_held_out(tiny)
     made = with_new_sources(Splits(data, None, [Row(1, held, ())], [], 64), layout, 20, None, "new source").train
     found = {made.prompt(source): layout.codec.decode(target, source) for source, target in made.examples()}
     assert found == {source: text for source, text in pairs.items() if source != held}
+
+
+def test_the_path_stage_halves_the_target_layers_only_of_an_untouched_model_with_spans(runs, tiny, crash):
+    def skipped(*flags):
+        return list(runs.prepared("tried", *flags).module.network.layout.skipped_layers)
+
+    path = "--stage", "path", "--path.teacher.sources", 0, "--trainer.max_steps", 4, "--evaluation.sources", 0
+    assert skipped(*path) == []  # these rows copy too little
+    runs.data = write_rows(runs.folder / "names.jsonl", copying_rows(20))
+    assert skipped(*path) == [1] and skipped(*path, "--model.target_layers", 3) == skipped() == []
+    assert skipped(*path, "--model.freeze_layers", 1) == skipped(*path, "--model.attention", "full") == []
+    long = [row | {"source": row["source"] + " , wind" * 8} for row in copying_rows(20)]
+    assert skipped(*path, "--data.train", write_rows(runs.folder / "long.jsonl", long)) == []
+    crash(4, *path)
+    runs.train("broken", *path)
+    runs.train("unbroken", *path)
+    runs.assert_same("broken", "unbroken")
+    for model in (runs.train("whole", "--trainer.max_steps", 1), tiny("modernbert")):
+        assert skipped(*path, "--model.name", model) == []
