@@ -11,9 +11,9 @@ data:
 preference:
   steps: 1
   reward: bleu
-  sources: 1600
+  sources: 3200
   judge: runs/webnlg-t5/model
 trainer:
   precision: auto
-  max_steps: 100
+  max_steps: 200
   limit_val_batches: 4
