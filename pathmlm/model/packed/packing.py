@@ -149,9 +149,11 @@ class Sources:
         batch = self._batch(np.zeros_like(cells), positions, cells, real, self._group((places, positions, real), seen))
         if self.cache is None:
             alone = self.pack_alone()
-            both = {name: torch.cat([getattr(alone, name), getattr(batch, name)]) for name in ("ids", "positions")}
             batch = batch._replace(
-                **both, cells=torch.cat([alone.cells, batch.cells]), groups=alone.groups + batch.groups
+                ids=torch.cat([alone.ids, batch.ids]),
+                positions=torch.cat([alone.positions, batch.positions]),
+                cells=torch.cat([alone.cells, batch.cells]),
+                groups=alone.groups + batch.groups,
             )
         return batch, places
 
