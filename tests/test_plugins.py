@@ -104,4 +104,5 @@ def test_the_arguments_of_a_partial_are_part_of_its_hash():
 
 
 def test_messages_list_choices_only_where_there_are_any(refused, pair_folder):
-    assert "Choose from" not in refused("export", "a", "b", "--force") + str(problems("metric", "mine", ()))
+    assert "Choose from: int8." in refused("export", "a", "b", "--force")
+    assert "Choose from" not in str(problems("metric", "mine", ()))
