@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.network import Network
-from pathmlm.model.packed.skipping import layers_to_skip
+from pathmlm.model.packed.skipping import half_of, layers_to_skip
 from pathmlm.model.runtime.linear import Int8Linear, PrepackedLinear
 from pathmlm.model.runtime.optimize import replace_linears
 from pathmlm.text.layout import Layout
@@ -36,7 +36,7 @@ def save_pair_model(folder: Path, config: transformers.PretrainedConfig, copies:
     network = Network(transformers.AutoModelForMaskedLM.from_config(config), Layout(tokenizer, "pair", "prefix", 512))
     network.add_head("length").bias.data[16] = 20
     if copies:
-        skipped = layers_to_skip(config.num_hidden_layers, -(-config.num_hidden_layers // 2))
+        skipped = layers_to_skip(config.num_hidden_layers, half_of(config.num_hidden_layers))
         shortlist = [*range(len(words[:1500]))]
         network.layout = replace(network.layout, codec_name="spans", shortlist=shortlist, skipped_layers=skipped)
         for head in ("spans", "recurrent", "value"):

@@ -12,6 +12,11 @@ from pathmlm.model.architectures import layers
 from pathmlm.model.packed.attention import PackedAttention
 
 
+def half_of(total: int) -> int:
+    """How many layers targets usually keep where they skip any."""
+    return (total + 1) // 2
+
+
 def layers_to_skip(total: int, kept: int) -> list[int]:
     """The layers that are left when `kept` of them are spread evenly, from the first to the last."""
     return sorted(set(range(total)) - set(np.linspace(total - 1, 0, kept).round().tolist()))

@@ -13,7 +13,7 @@ from pathmlm.model.heads.base import ExampleLengths
 from pathmlm.model.io.checkpoint import load_any
 from pathmlm.model.io.folder import random_network
 from pathmlm.model.network import Network
-from pathmlm.model.packed.skipping import layers_to_skip, skip_for_targets
+from pathmlm.model.packed.skipping import half_of, layers_to_skip, skip_for_targets
 from pathmlm.model.runtime.fused import BERT_SHAPED
 from pathmlm.model.vocabulary import add_characters, lacking_characters
 from pathmlm.text.layout import Attention
@@ -74,7 +74,7 @@ def set_target_layers(network: Network, config: ModelConfig, usually_half: bool)
     layout, total = network.layout, len(architectures.layers(network.backbone))
     is_possible = network.backbone.config.model_type in BERT_SHAPED and layout.attention == "prefix"
     is_possible &= layout.version == LAYOUT_VERSION
-    kept = config.target_layers or (-(-total // 2) if usually_half and is_possible else total)
+    kept = config.target_layers or (half_of(total) if usually_half and is_possible else total)
     if layout.skipped_layers or kept == total:
         return
     if not is_possible or kept > total:
