@@ -61,7 +61,8 @@ class Decoding:
     module.function. Default: learned if the model has an order head, else confidence."""
     proposals: str | None = None
     """How a path branches: `forks` fills a pass in several ways, `swap` exchanges one kept token for another, and
-    `windows` re-masks whole stretches. Default: forks if the model has a value head, else swap."""
+    `windows` re-masks whole stretches. Default: forks if the model has a value head or was trained for one step,
+    else swap."""
     choice: str | plugins.Choice = "stored"
     """How the final text is picked among the candidates: stored, consensus or your own module.function."""
     samples: int = 1

@@ -83,7 +83,8 @@ class Parallel(DecodingMethod):
         if self.pads:
             self.closes_from = 1
         has_value = bool(network.heads_with("value"))
-        settings = replace(settings, proposals=settings.proposals or ("forks" if has_value else "swap"))
+        is_one_step = settings.steps == network.usage.steps == 1  # nothing is re-masked, so nothing can be swapped
+        settings = replace(settings, proposals=settings.proposals or ("forks" if has_value or is_one_step else "swap"))
         engine = ForkingEngine if settings.proposals == "forks" and settings.beam > 1 else Engine
         self.engine = engine(network, settings, closes_from=self.closes_from, excluded=self.excluded.tokens)
         self.lengths = settings.lengths

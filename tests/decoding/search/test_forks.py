@@ -10,6 +10,7 @@ from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Parallel
 from pathmlm.decoding.search.forks import LATENESS, ForkingEngine
 from pathmlm.decoding.search.state import Start
+from pathmlm.model.usage import Usage
 from pathmlm.views.frames import Frame, PathFrames, lead
 from tests.counting import counted
 from tests.tiny import (
@@ -125,3 +126,11 @@ def test_the_page_tells_where_the_winner_pulled_ahead():
     assert lead(path(" today", 1, 2, 5), [path(" <b>", 3, 1), path(" now", 0)]) == (
         "The winner led from step 2 on. It ends 4.00 ahead of the next path, and has “today” where that has “<b>”."
     )
+
+
+def test_the_paths_of_a_one_step_model_are_forks(tiny):
+    network = as_copying_model(tiny("roberta"))
+    network.usage = Usage(steps=1)
+    found = PathMLM(network).generate(SOURCES, n_best=3)
+    assert all(one.alternatives for one in found)
+    assert found == PathMLM(network).generate(SOURCES, n_best=3, proposals="forks")
