@@ -12,6 +12,8 @@ if TYPE_CHECKING:  # `--help` must not wait for transformers
 
 SCORER_NAMES = ("left_to_right", "path", "span", "choice")
 DEFAULT_SCORER = "span"
+USED_BY = {"orders": ("path",), "span": ("span", "choice")}
+"""The scorers that use each setting. `choice` leaves a request with no rival to `span`."""
 
 
 @dataclass(frozen=True)
@@ -38,5 +40,11 @@ class Scoring:
         refuse([*plugins.problems("scorer", self.scorer, SCORER_NAMES), *problems])
 
     def for_model(self, layout: "Layout") -> Self:
-        """These settings, with the model's default scorer filled in."""
-        return replace(self, scorer=self.scorer or ("choice" if layout.chooses else DEFAULT_SCORER))
+        """These settings, with the model's default scorer filled in. Refuses those of another scorer."""
+        scorer = self.scorer or ("choice" if layout.chooses else DEFAULT_SCORER)
+        refuse(
+            f"{name} applies only to scorer `{users[0]}`. Choose that, or leave it out."
+            for name, users in USED_BY.items()
+            if scorer not in users and getattr(self, name) != getattr(Scoring, name)
+        )
+        return replace(self, scorer=scorer)

@@ -89,3 +89,9 @@ def test_an_empty_continuation_is_certain_and_leaves_its_neighbours_alone(tiny, 
     lm = PathMLM(as_suffix_model(tiny("bert")))
     assert lm.score("Oslo", "", scorer=scorer) == [0]
     assert lm.score("Oslo", ["", " rain"], scorer=scorer) == [0, *lm.score("Oslo", " rain", scorer=scorer)]
+
+
+@pytest.mark.parametrize("settings", [{"orders": 4}, {"scorer": "left_to_right", "span": 1}])
+def test_a_setting_of_another_scorer_is_refused(network, settings):
+    with pytest.raises(InputError, match="applies only to scorer"):
+        PathMLM(network).score("Expect", OPTIONS, **settings)
