@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-import re
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
@@ -12,13 +11,11 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from torch.utils.tensorboard.summary import hparams
 
-from pathmlm.data.readers.shards import read_records
 from pathmlm.errors import InputError
 from pathmlm.files import write_text, writing
+from pathmlm.training.checkpoints.folder import read_metrics
 
 log = logging.getLogger(__name__)
-
-Row = dict[str, str]
 
 
 class MetricsFile(Logger):
@@ -54,23 +51,16 @@ class MetricsFile(Logger):
     def log_hyperparams(self, *args: object, **kwargs: object) -> None:
         """They are in config.yaml."""
 
-    def _rows(self) -> list[Row]:
+    def _rows(self) -> list[dict[str, str]]:
         try:
-            records = read_records(str(self.path), names={"step"}) if self.path.exists() else ()
-            rows = [{name.strip(): str(cell).strip() for name, cell in record.cells.items()} for record in records]
-            if rows and "step" not in rows[0]:
-                raise InputError(f"{self.path} has no column 'step'.")
+            return read_metrics(self.path) if self.path.exists() else []
         except InputError as error:
             aside = next(path for n in count(1) if not (path := self.path.with_suffix(f".{n}.csv")).exists())
             self.path.rename(aside)
             log.warning("%s It is kept as %s, and a new one begins.", error, aside.name)
             return []
-        if not any(re.fullmatch(r"-?\d+\.\d+", cell) for row in rows for cell in row.values()):  # decimal commas
-            rows = [{k: re.sub(r"^(-?\d+),(?=[\deE+-]+$)", r"\1.", v) for k, v in row.items()} for row in rows]
-        # A crash can leave a row with nothing but the first digits of its step.
-        return [row | {"step": re.sub(r"\.0*$", "", row["step"])} for row in rows if sum(map(bool, row.values())) > 1]
 
-    def _rewrite(self, rows: list[Row]) -> None:
+    def _rewrite(self, rows: list[dict[str, str]]) -> None:
         self.columns = list(dict.fromkeys(["step", *(name for row in rows for name in row)]))
         text = io.StringIO()
         writer = csv.DictWriter(text, self.columns, lineterminator="\n")

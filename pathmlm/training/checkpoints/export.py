@@ -1,6 +1,6 @@
 """From a checkpoint to a model folder."""
 
-import csv
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,9 @@ from pathmlm.model.io.checkpoint import Checkpoint, averaged, checkpoint_at
 from pathmlm.model.io.folder import save_network
 from pathmlm.model.network import Network
 from pathmlm.training.checkpoints.best import exported_best
-from pathmlm.training.checkpoints.folder import RunFolder
+from pathmlm.training.checkpoints.folder import RunFolder, read_metrics
+
+log = logging.getLogger(__name__)
 
 
 def named_checkpoints(path: Path) -> list[tuple[Path, Checkpoint]]:
@@ -38,9 +40,13 @@ def export(checkpoints: Sequence[tuple[Path, Checkpoint]], folder: Path, int8: b
 
 def _validated(metrics: Path, step: int) -> dict[str, float]:
     """What a run's validation found at this step, if it ran."""
-    rows = csv.DictReader(metrics.read_text(encoding="utf-8").splitlines() if metrics.exists() else [])
-    cells = (cell for row in rows if row.get("step") == str(step) for cell in row.items())
-    return {name.removeprefix("validation/"): float(value) for name, value in cells if value and "validation/" in name}
+    try:
+        rows = read_metrics(metrics) if metrics.exists() else []
+        cells = (cell for row in rows if row["step"] == str(step) for cell in row.items())
+        return {name.removeprefix("validation/"): float(one) for name, one in cells if one and "validation/" in name}
+    except ValueError as error:
+        log.warning("The model's card gets no scores from %s: %s", metrics, error)
+        return {}
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """A run's folder: what it holds, and who may write to it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
+from pathmlm.data.readers.shards import read_records
 from pathmlm.errors import InputError
 from pathmlm.model.io.checkpoint import CONTINUING, step_files
 from pathmlm.training.config.train import CheckpointConfig
@@ -59,3 +61,15 @@ class RunFolder:
 
     def has_final_model(self) -> bool:
         return self.model.exists() and not self.continuing.exists()
+
+
+def read_metrics(path: Path) -> list[dict[str, str]]:
+    """The rows of a metrics.csv, which a spreadsheet may have saved again in its own way."""
+    records = read_records(str(path), names={"step"})
+    rows = [{name.strip(): str(cell).strip() for name, cell in record.cells.items()} for record in records]
+    if rows and "step" not in rows[0]:
+        raise InputError(f"{path} has no column 'step'.")
+    if not any(re.fullmatch(r"-?\d+\.\d+", cell) for row in rows for cell in row.values()):  # decimal commas
+        rows = [{k: re.sub(r"^(-?\d+),(?=[\deE+-]+$)", r"\1.", v) for k, v in row.items()} for row in rows]
+    # A crash can leave a row with nothing but the first digits of its step.
+    return [row | {"step": re.sub(r"\.0*$", "", row["step"])} for row in rows if sum(map(bool, row.values())) > 1]

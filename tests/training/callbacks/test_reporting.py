@@ -42,6 +42,17 @@ def test_a_metrics_file_that_a_spreadsheet_saved_loses_no_row(tmp_path, how, res
     assert file.read_text() == text + "3,3,\n"
 
 
+def test_export_takes_the_cards_scores_from_such_a_file(runs, cli):
+    card = (runs.train("run", "--trainer.max_steps", 1) / "README.md").read_text()
+    file = runs.folder / "run/metrics.csv"
+    file.write_bytes(resaved(file.read_text(), "\t", ",", "utf-16"))
+    cli("export", "run", "again")
+    assert "On held-out rows" in card and (runs.folder / "again/README.md").read_text() == card
+    file.write_text("loss\n1\n")
+    cli("export", "run", "unscored")
+    assert "On held-out rows" not in (runs.folder / "unscored/README.md").read_text()
+
+
 @pytest.mark.parametrize(("content", "note"), [(None, "is missing"), (b"loss\n1\n", "kept as metrics.1.csv")])
 def test_a_run_goes_on_without_a_usable_metrics_file(runs, crash, notes, content, note):
     crash(6)
