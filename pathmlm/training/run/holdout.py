@@ -16,7 +16,7 @@ from pathmlm.data.schema.rows import Holdout, without_empty
 from pathmlm.errors import InputError, RowCount
 from pathmlm.model.io.checkpoint import read_checkpoint
 from pathmlm.model.io.folder import MANIFEST
-from pathmlm.training.config.train import DataConfig, TrainConfig
+from pathmlm.training.config.train import DataConfig, TrainConfig, flatten
 from pathmlm.training.stages.splits import STREAM_ROWS, open_corpus
 
 log = logging.getLogger(__name__)
@@ -26,18 +26,14 @@ Recipe = Mapping[str, Any]
 
 
 def check_held_out(config: TrainConfig, held_out: Collection[Row]) -> None:
-    """Read again what the starting model, the teacher and their own forerunners were trained on."""
+    """Read again what the starting model, the teacher, the judge and their own forerunners were trained on."""
     keys, seen = {row.key for row in held_out}, set()
-    waiting = [config.resume, config.model.name, config.path.teacher.model] if keys else []
-    for name in filter(None, waiting):
+    waiting = _forerunners(asdict(config)) if keys else []
+    for name in waiting:
         if name in seen or not (recipe := recipe_of(Path(name))):
             continue
         seen.add(name)
-        waiting += [
-            recipe.get("resume"),
-            recipe["model"]["name"],
-            recipe.get("path", {}).get("teacher", {}).get("model"),
-        ]
+        waiting += _forerunners(recipe)
         if _holds_out_alike(recipe, config):
             continue
         try:
@@ -66,6 +62,13 @@ def recipe_of(path: Path) -> Recipe | None:
     )
     found = re.search(r"## Recipe.*?```yaml\n(.*?)```", card, re.DOTALL)
     return yaml.safe_load(found[1]) if found else None
+
+
+def _forerunners(recipe: Recipe) -> list[str]:
+    """The models and checkpoints that a run learns from."""
+    settings = flatten(recipe)
+    named = (settings.get(key) for key in ("resume", "model.name", "path.teacher.model", "preference.judge"))
+    return [str(name) for name in named if name]
 
 
 def _holds_out_alike(recipe: Recipe, config: TrainConfig) -> bool:

@@ -56,11 +56,13 @@ def test_it_resumes_exactly(runs, stage):
     torch.testing.assert_close(runs.weights("resumed"), runs.weights("run"), rtol=0, atol=0)
 
 
-def test_a_judge_lowers_the_rewards_and_lets_the_network_learn(runs, stage, refused):
+def test_a_judge_lowers_the_rewards_and_lets_the_network_learn(runs, stage, refused, pair_folder):
     flags = "--stage", "autoregressive", "--model.name", save_tiny_t5(runs.folder / "t5"), "--trainer.max_steps", 1
     judge = runs.train("judge", *flags)
     runs.train("run", *STAGE, "--preference.judge", judge, "--trainer.max_steps", 1)
     assert runs.metrics("run")[1, "train/best_reward"] < -1 and (1, "train/masked_loss") in runs.metrics("run")
+    leaking = *STAGE, "--preference.judge", judge, "--data.holdout", 2, "--model.name", pair_folder
+    assert f"{judge} was trained on" in refused(*runs.command("no", *leaking))
     assert "not a model of `stage: auto" in refused(*runs.command("no", *STAGE, "--preference.judge", runs.model))
 
 
