@@ -61,25 +61,25 @@ def main(arguments: list[str]) -> None:
 
 def _run(parsed: Namespace) -> None:
     from pathmlm.data.schema.rows import read_references
-    from pathmlm.evaluation.comparison.outputs import Outputs, is_file_of_texts
+    from pathmlm.evaluation.comparison.outputs import TABLES, Outputs, is_file_of_texts
     from pathmlm.evaluation.comparison.report import comparison_page, formatted
     from pathmlm.evaluation.comparison.scores import compare
     from pathmlm.evaluation.metrics import bleu_tokenizer, own_metrics
     from pathmlm.inference.inputs import columns_for
 
-    path, page = output_paths(
-        parsed, list(FORMATS), [system for system, *_ in map(_split, parsed.systems) if is_file_of_texts(system)]
-    )
+    names = [name for name, *_ in map(_split, parsed.systems)]
+    path, page = output_paths(parsed, list(FORMATS), [name for name in names if is_file_of_texts(name)])
     columns = settings_of(Columns, parsed.columns)
-    for model in (name for name, *_ in map(_split, parsed.systems) if Path(name).is_dir()):
+    for model in (name for name in names if not is_file_of_texts(name)):
+        if Path(model).suffix in (".txt", *TABLES):
+            raise InputError(f"no such file: {model}. Check the path.")
         columns = columns_for(model, parsed.input, columns)
     rows = read_references(parsed.input, columns)[: parsed.limit]
     own = own_metrics(parsed.metric, "--metric")
     outputs: list[Outputs] = []
     bleu_tokenizer([row.targets for row in rows], parsed.bleu_tokenizer)
-    for system in [
-        _system(system, parsed, rows, columns) for system in parsed.systems
-    ]:  # all are checked before any decodes
+    systems = [_system(system, parsed, rows, columns) for system in parsed.systems]  # all are checked first
+    for system in systems:
         outputs += [system] if isinstance(system, Outputs) else system.outputs(path and journal_of(path))
     comparison = compare(outputs, rows, parsed.bleu_tokenizer, parsed.lowercase, own)
     comparison |= {"input": parsed.input, "versions": versions()}
@@ -97,14 +97,12 @@ def _split(system: str) -> list[str]:
 
 
 def _system(system: str, parsed: Namespace, rows: Sequence["Row"], columns: Columns) -> "Outputs | ModelSystem":
-    from pathmlm.evaluation.comparison.outputs import TABLES, ModelSystem, is_file_of_texts, read_outputs
+    from pathmlm.evaluation.comparison.outputs import ModelSystem, is_file_of_texts, read_outputs
 
     (model, *settings), parser = _split(system), Parser(prog=system)
     parser.add_argument("--name", default=system)
     if is_file := is_file_of_texts(model):
         refuse(f"{model} holds texts, so `{one}` does not apply." for one in settings if not one.startswith("name="))
-    elif Path(model).suffix in (".txt", *TABLES):
-        raise InputError(f"no such file: {model}. Check the path.")
     add_device_flags(parser)
     add_settings_flags(parser, Decoding)
     parser.set_defaults({name: parsed[name] for name in ("device", "precision", "compile", "batch_size")})

@@ -13,7 +13,7 @@ from pathmlm.decoding.config import Decoding
 from pathmlm.evaluation.harness.baselines import baseline_backend, baseline_kind
 from pathmlm.evaluation.metrics import generation_metrics, row_scores, signatures
 from pathmlm.evaluation.report import versions
-from pathmlm.inference.generator import Examples, Generator
+from pathmlm.inference.generator import Examples, Generator, fingerprint_with
 from pathmlm.inference.journal import Journal
 from pathmlm.inference.loading import Placement, open_executor
 from pathmlm.plugins import Metric, code_hash
@@ -44,9 +44,7 @@ class Evaluator:
             baseline = BaselineModel(backend, self._journal(weights), layout)
             return tasks.evaluate(baseline, limit) | {"pathmlm": self._facts(model) | baseline.counts()}
         with open_executor(model, self.placement, identified=bool(self.journal)) as executor:
-            weights = executor.network.fingerprint + code_hash(
-                self.scoring.scorer, self.decoding.order, self.decoding.choice
-            )
+            weights = fingerprint_with(executor.network, self.decoding) + code_hash(self.scoring.scorer)
             ours = HarnessModel(executor, self.scoring, self.decoding, self._journal(weights))
             report = tasks.evaluate(ours, limit)
         if ours.settings.scorer == "choice":  # whose scores are no sums over tokens, to be divided by a length

@@ -141,9 +141,10 @@ class Generator:
 
 
 def fingerprint_with(network: Network, settings: Decoding) -> str:
-    """A fingerprint of all the weights and plug-ins that decide the texts."""
+    """A fingerprint of all the weights, stored defaults and plug-ins that decide the texts."""
     judge = judge_for(network, settings.judge).fingerprint if settings.judge else ""
-    return network.fingerprint + judge + code_hash(settings.order, settings.choice)
+    defaults = f" {network.usage.steps} {network.usage.paths} "
+    return network.fingerprint + defaults + judge + code_hash(settings.order, settings.choice)
 
 
 def generate(

@@ -4,9 +4,15 @@ import json
 import shutil
 
 import pytest
+import torch
 
 import pathmlm
 from pathmlm import InputError
+from pathmlm.decoding.config import Decoding
+from pathmlm.evaluation.harness.backend import RegisteredModel
+from pathmlm.inference.generator import fingerprint_with
+from pathmlm.inference.loading import choose_placement, open_network
+from pathmlm.model.runtime.linear import Int8Linear
 from tests.tiny import ROWS, SOURCES, assert_same_results, write_rows
 
 TEMPLATE = "{city}, {rest}"
@@ -42,16 +48,35 @@ def test_steps_and_templates_are_the_defaults_wherever_the_model_is_opened(cli, 
         assert [(line["source"], line["text"]) for line in lines] == [
             (s, e.text) for s, e in zip(sources, expected, strict=True)
         ]
-    (system,) = json.loads(cli("compare", "run", "--input", file, "--format", "json"))["systems"]
+    command = "compare", "run/checkpoints/step-00000001.ckpt", "--input", file, "--format", "json"
+    (system,) = json.loads(cli(*command))["systems"]
     assert system["steps"] == 2 and "bleu" in cli("eval", "run", "--input", file).lower()
     card = (tmp_path / "run/model/README.md").read_text()
     assert f"writes `said` from `{TEMPLATE}`" in card and "On held-out rows: masked_loss" in card
 
 
+def copy_with_usage(model, folder, **usage):
+    manifest = shutil.copytree(model, folder) / "pathmlm.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"usage": usage}))
+    return str(folder)
+
+
+def test_unfinished_work_is_not_shared_between_equal_weights_with_other_defaults(pair_folder, tmp_path):
+    folders = [copy_with_usage(pair_folder, tmp_path / str(at), steps=steps) for at, steps in enumerate((2, 2, 4))]
+    networks = (open_network(folder, choose_placement("cpu", "fp32"), identified=True) for folder in folders)
+    first, same, other = (fingerprint_with(network, Decoding()) for network in networks)
+    assert first == same != other
+
+
+@pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="int8 needs x86")
+def test_the_harness_backend_takes_the_stored_precision(pair_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("pathmlm.inference.loading.int8_is_faster", lambda device: True)
+    backend = RegisteredModel(copy_with_usage(pair_folder, tmp_path / "model", int8=True))
+    assert any(isinstance(layer, Int8Linear) for layer in backend.executor.network.modules())
+
+
 def test_stored_paths_give_way_to_sampling_and_to_the_callers(pair_folder, tmp_path):
-    manifest = shutil.copytree(pair_folder, tmp_path / "model") / "pathmlm.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"usage": {"steps": 2, "paths": 3}}))
-    lm = pathmlm.load(manifest.parent)
+    lm = pathmlm.load(copy_with_usage(pair_folder, tmp_path / "model", steps=2, paths=3))
     assert [lm.generate("Oslo", **given)[0].passes for given in ({}, {"paths": 1}, {"temperature": 1})] == [4, 2, 2]
 
 

@@ -33,7 +33,7 @@ class RegisteredModel(HarnessModel):
         device = "auto" if device == "cuda:0" and not torch.cuda.is_available() else device
         rows = int(batch_size) if str(batch_size).isdecimal() and int(batch_size) > 1 else max_batch_size
         scoring, decoding = harness_settings(settings | {"batch_size": rows})
-        network = open_network(str(pretrained), choose_placement(device, precision, compile))
+        network = open_network(str(pretrained), choose_placement(device, precision, compile, model=str(pretrained)))
         super().__init__(Executor(network), scoring, decoding)
         if self.settings.scorer == "choice":
             log.warning(
