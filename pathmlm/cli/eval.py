@@ -5,7 +5,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import rich
 from jsonargparse import Namespace
 
 from pathmlm.cli.flags import add_settings_flags, inference_parser, output_paths, placement_of, settings_of
@@ -79,13 +78,13 @@ def _run(parsed: Namespace, given: set[str], scoring: Scoring, decoding: Decodin
     if checkpoints:
         reports = {step: evaluate(str(file)) for step, file in checkpoints.items()}
         report: Report = {"checkpoints": [{"step": step} | own for step, own in reports.items()]}
-        rich.print(curves.curve_table(reports))
+        print(curves.curve_table(reports))
         print(curves.curve_lines(reports))
         if page:
             write_text(page, curves.curve_page(parsed.model, reports))
     else:
         report = evaluate(parsed.model)
-        rich.print(task_table(report) if tasks else generation_table(report["results"]))
+        print(task_table(report) if tasks else generation_table(report["results"]))
         if not tasks:
             print(signature_lines(report["signatures"]))
     if output:

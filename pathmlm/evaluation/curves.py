@@ -4,12 +4,8 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from rich import box
-from rich.table import Table
-from rich.text import Text
-
 from pathmlm.errors import InputError
-from pathmlm.evaluation.report import task_values
+from pathmlm.evaluation.report import task_values, values_table
 from pathmlm.evaluation.systems import Report
 from pathmlm.model.io.checkpoint import read_checkpoint, step_files
 from pathmlm.views.chart import Point, chart
@@ -30,12 +26,9 @@ def checkpoints_of(run: Path) -> dict[int, Path]:
     return dict(sorted({read_checkpoint(file)["global_step"]: file for file in files}.items()))
 
 
-def curve_table(reports: Reports) -> Table:
-    table = Table("metric", "step", "value", "standard error", box=box.MARKDOWN)
-    for name, points in _curves(reports).items():
-        for step, value, error in points:
-            table.add_row(Text(name), f"{step:.0f}", f"{value:.4f}", f"{error:.4f}" if error else "")
-    return table
+def curve_table(reports: Reports) -> str:
+    curves = _curves(reports).items()
+    return values_table(["metric", "step"], ((name, x, float(y), e or None) for name, own in curves for x, y, e in own))
 
 
 def curve_lines(reports: Reports) -> str:

@@ -1,11 +1,10 @@
 """Results as tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
-from rich import box
-from rich.table import Table
+from tabulate import tabulate
 
 
 def versions() -> dict[str, str]:
@@ -27,22 +26,23 @@ def task_values(report: dict[str, Any]) -> Iterator[tuple[str, str, object, obje
                 yield task, metric if kind == "none" else key, value, values.get(f"{metric}_stderr,{kind}")
 
 
-def task_table(report: dict[str, Any]) -> Table:
+def task_table(report: dict[str, Any]) -> str:
     cut, requests = report["pathmlm"]["truncated_contexts"], report["pathmlm"]["requests"]
-    caption = f"{cut} of {requests} contexts lost their left end." if cut else None
-    table = Table("task", "rows", "metric", "value", "standard error", box=box.MARKDOWN, caption=caption)
-    for task, metric, value, error in task_values(report):
-        rows = str(report["n-samples"].get(task, {}).get("effective", ""))
-        table.add_row(task, rows, metric, _number(value, 4), _number(error, 4))
-    return table
+    counts = {task: own.get("effective", "") for task, own in report["n-samples"].items()}
+    rows = ((task, counts.get(task, ""), *rest) for task, *rest in task_values(report))
+    caption = f"\n\n{cut} of {requests} contexts lost their left end." if cut else ""
+    return values_table(["task", "rows", "metric"], rows) + caption
 
 
-def generation_table(metrics: dict[str, float]) -> Table:
-    table = Table("metric", "value", "standard error", box=box.MARKDOWN)
-    for name, value in metrics.items():
-        if not name.endswith("_stderr"):
-            table.add_row(name, _number(value, 2), _number(metrics.get(f"{name}_stderr"), 2))
-    return table
+def generation_table(metrics: dict[str, float]) -> str:
+    names = (name for name in metrics if not name.endswith("_stderr"))
+    return values_table(["metric"], ((name, metrics[name], metrics.get(f"{name}_stderr")) for name in names), digits=2)
+
+
+def values_table(header: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 4) -> str:
+    """In Markdown. Each row has the cells that `header` names, then a value and its standard error."""
+    cells = [(*names, _number(value, digits), _number(error, digits)) for *names, value, error in rows]
+    return tabulate(cells, [*header, "value", "standard error"], "github", disable_numparse=True)
 
 
 def _number(value: object, digits: int) -> str:
