@@ -20,7 +20,7 @@ from pathmlm.data.schema.roles import Row
 from pathmlm.data.schema.rows import read_references
 from pathmlm.decoding.rerank.judge import judged
 from pathmlm.decoding.similarity import bleu
-from pathmlm.evaluation.metrics import bleu_counts, corpus_bleu, fault_scores, resamples
+from pathmlm.evaluation.metrics import generation_metrics, metric_of_rows, resamples
 from pathmlm.plugins import Candidate
 from pathmlm.text.languages import words
 
@@ -36,8 +36,8 @@ EVERY = 4
 
 def drawn_bleu(texts: list[str], rows: list[Row]) -> np.ndarray:
     """Lower-cased BLEU of all rows, then of each bootstrap sample. The samples are the same for all systems."""
-    counts = bleu_counts(texts, [one.targets for one in rows], True, None)
-    return np.array([corpus_bleu(counts[some].sum(0)) for some in (slice(None), *resamples(len(rows), 1000))])
+    metric = metric_of_rows("bleu_lowercase", texts, [one.targets for one in rows], [])
+    return np.array([metric(some) for some in (np.arange(len(rows)), *resamples(len(rows)))])
 
 
 def difference(ours: np.ndarray, theirs: np.ndarray) -> str:
@@ -71,6 +71,7 @@ def main(prefix: str, data: str, precision: str) -> None:
     names = f"{prefix}-paths", f"{prefix}-plain", config["model"]["name"], config["preference"]["judge"]
     lm, plain, student, teacher = (pathmlm.load(name, precision=precision) for name in names)
     results = {"plain training": plain.generate(sources, steps=1)}
+    results["plain training, 4 paths by log-probability"] = plain.generate(sources, steps=1, paths=4)
     results |= {name: lm.generate(sources, **settings) for name, settings in CONTROLS.items()}
     results["4 paths"] = lm.generate(sources, n_best=4)
     texts, beams = {name: [one.text for one in own] for name, own in results.items()}, beams_of(results["4 paths"])
@@ -83,8 +84,8 @@ def main(prefix: str, data: str, precision: str) -> None:
     header("System", "Passes", "BLEU", *(f"Against {name}" for name in bases), "Complete, %", "Repeating, %")
     for name, own in scores.items():
         passes = f"{np.mean([one.passes for one in results[name]]):.1f}" if name in results else ""
-        faults = fault_scores(texts[name], [one.targets for one in rows], sources)
-        shares = (f"{faults[fault].mean():.1f}" for fault in ("complete", "repeating"))
+        faults = generation_metrics(texts[name], [one.targets for one in rows], errors=False, sources=sources)
+        shares = (f"{faults[fault]:.1f}" for fault in ("complete", "repeating"))
         row(name, passes, f"{own[0]:.1f} ± {own[1:].std():.1f}", *(difference(own, scores[b]) for b in bases), *shares)
     header("Paths", "Rows", "Ceiling over one path, BLEU", "Pairs ranked rightly, %")
     ceiling("4", beams, texts["one path"], rows)
@@ -92,7 +93,7 @@ def main(prefix: str, data: str, precision: str) -> None:
     ceiling("8", beams_of(lm.generate(sources, n_best=8)), texts["one path"][::EVERY], rows)
     greedy = [one.text for one in student.generate(sources, steps=1)]
     for paths in (4, 8):
-        found = student.generate(sources, steps=1, n_best=paths, proposals="forks")
+        found = student.generate(sources, steps=1, n_best=paths)
         ceiling(f"{paths}, before preferences", beams_of(found), greedy, rows)
 
 

@@ -40,20 +40,14 @@ def generation_metrics(
     sources: Sequence[str] = (),
 ) -> dict[str, float]:
     """All metrics; those ending in `_stderr` are bootstrap standard errors over rows. `tokenizer` is BLEU's."""
-    metrics, tokenizer = {}, bleu_tokenizer(references, tokenizer)
+    tokenizer, found = bleu_tokenizer(references, tokenizer), {}
     _warn_of_unsplit_rows(references, tokenizer)
-    samples = partial(resamples, len(texts), 1000 if errors else 1)
-    bleu = partial(corpus_bleu, effective_order=_are_short(references))
-    for name, lowercase in BLEUS.items():
-        counts = bleu_counts(texts, references, lowercase, tokenizer)
-        metrics[name] = bleu(counts.sum(0))
-        metrics[f"{name}_stderr"] = float(np.std([bleu(counts[rows].sum(0)) for rows in samples()]))
-    metrics["chrf"] = CHRF().corpus_score(texts, list(zip_longest(*references))).score
-    by_row = {name: rouge_scores(texts, references, name) for name in ROUGES} | fault_scores(texts, references, sources)
-    for name, scores in by_row.items():
-        metrics[name] = float(scores.mean())
-        metrics[f"{name}_stderr"] = float(np.std([scores[rows].mean() for rows in samples()]))
-    return metrics if errors else {name: metrics[name] for name in GENERATION_METRICS}
+    for name in GENERATION_METRICS:
+        metric = metric_of_rows(name, texts, references, sources, tokenizer)
+        found[name] = metric(np.arange(len(texts)))
+        if errors:
+            found[f"{name}_stderr"] = float(np.std([metric(rows) for rows in resamples(len(texts))]))
+    return found
 
 
 def row_scores(texts: Sequence[str], references: References, tokenizer: str | None = None) -> list[dict[str, float]]:
@@ -66,29 +60,23 @@ def row_scores(texts: Sequence[str], references: References, tokenizer: str | No
     ]
 
 
-def resampled_metrics(
-    texts: Sequence[str], references: References, sources: Sequence[str], tokenizer: str | None, lowercase: bool
-) -> dict[str, Callable[[np.ndarray], float]]:
-    """The metrics of a comparison, each as a quick function of the rows that are drawn."""
-    short, chrf = _are_short(references), CHRF()
-    counts = bleu_counts(texts, references, lowercase, tokenizer)
-    by_row = {name: rouge_scores(texts, references, name) for name in ("rougeL", "rougeLsum")}
-    characters = np.array(chrf._extract_corpus_statistics(texts, list(zip_longest(*references))))
-    return {
-        "bleu": lambda rows: corpus_bleu(counts[rows].sum(0), short),
-        "chrf": lambda rows: chrf._compute_score_from_stats(characters[rows].sum(0).tolist()).score,
-        **{name: partial(_mean_of, own) for name, own in (by_row | fault_scores(texts, references, sources)).items()},
-    }
-
-
-def fault_scores(texts: Sequence[str], references: References, sources: Sequence[str]) -> dict[str, np.ndarray]:
-    """For each of `FAULT_METRICS`, [rows] of 100 or 0."""
-    rows = list(zip_longest(texts, references, sources, fillvalue=""))
-    return {name: np.array([100.0 * holds(*row) for row in rows]) for name, holds in FAULT_METRICS.items()}
-
-
-def _mean_of(scores: np.ndarray, rows: np.ndarray) -> float:
-    return float(scores[rows].mean())
+def metric_of_rows(
+    name: str, texts: Sequence[str], references: References, sources: Sequence[str], tokenizer: str | None = None
+) -> Callable[[np.ndarray], float]:
+    """One of `GENERATION_METRICS`, as a quick function of the rows that a bootstrap draws."""
+    if name in BLEUS:
+        counts, short = bleu_counts(texts, references, BLEUS[name], tokenizer), _are_short(references)
+        return lambda rows: corpus_bleu(counts[rows].sum(0), short)
+    if name == "chrf":
+        chrf = CHRF()
+        counts = np.array(chrf._extract_corpus_statistics(texts, list(zip_longest(*references))))
+        return lambda rows: chrf._compute_score_from_stats(counts[rows].sum(0).tolist()).score
+    if name in ROUGES:
+        scores = rouge_scores(texts, references, name)
+    else:
+        each = zip_longest(texts, references, sources, fillvalue="")
+        scores = np.array([100.0 * FAULT_METRICS[name](*row) for row in each])
+    return lambda rows: float(scores[rows].mean())
 
 
 def own_metrics(names: Sequence[str], setting: str) -> dict[str, plugins.Metric]:

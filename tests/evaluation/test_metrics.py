@@ -6,7 +6,7 @@ import pytest
 import sacrebleu
 from torchmetrics.functional.text import rouge_score
 
-from pathmlm.evaluation.metrics import generation_metrics
+from pathmlm.evaluation.metrics import generation_metrics, resamples
 from tests.tiny import ROWS
 
 
@@ -20,6 +20,11 @@ def test_metrics_equal_their_reference_libraries_with_uneven_references():
     assert ours["bleu_lowercase"] == pytest.approx(sacrebleu.corpus_bleu(texts, streams, lowercase=True).score)
     assert ours["bleu_lowercase"] > ours["bleu"]
     assert ours["chrf"] == pytest.approx(sacrebleu.corpus_chrf(texts, streams).score)
+    drawn = [
+        sacrebleu.corpus_chrf([texts[at] for at in rows], list(zip_longest(*(references[at] for at in rows)))).score
+        for rows in resamples(40, 20)
+    ]
+    assert ours["chrf_stderr"] == pytest.approx(stdev(drawn), rel=0.35)
     for name in ("rouge1", "rouge2", "rougeL"):
         found = (rouge_score(*row, use_stemmer=True, rouge_keys=name) for row in zip(texts, references, strict=True))
         rows = [100 * float(one[f"{name}_fmeasure"]) for one in found]

@@ -8,9 +8,11 @@ import numpy as np
 
 from pathmlm.data.schema.roles import Row
 from pathmlm.evaluation.comparison.outputs import Outputs
-from pathmlm.evaluation.metrics import resampled_metrics, resamples, row_scores, signatures
+from pathmlm.evaluation.faults import FAULT_METRICS
+from pathmlm.evaluation.metrics import metric_of_rows, resamples, row_scores, signatures
 from pathmlm.plugins import Metric
 
+COMPARED = ("bleu", "chrf", "rougeL", "rougeLsum", *FAULT_METRICS)
 RESAMPLES, OWN_RESAMPLES = 1000, 200
 """A user's metric is computed from the texts each time, and so gets fewer."""
 
@@ -21,12 +23,15 @@ Comparison = dict[str, Any]
 def compare(
     systems: Sequence[Outputs], rows: Sequence[Row], tokenizer: str | None, lowercase: bool, own: Mapping[str, Metric]
 ) -> Comparison:
-    references = [row.targets for row in rows]
+    references, sources = [row.targets for row in rows], [row.source or "" for row in rows]
+    built_in = {name: "bleu_lowercase" if lowercase and name == "bleu" else name for name in COMPARED}
     entries: list[dict[str, Any]] = []
     first: dict[str, np.ndarray] = {}
     for system in systems:
         entry: dict[str, object] = {name: getattr(system, name) for name in ("name", "steps", "passes", "seconds")}
-        metrics = resampled_metrics(system.texts, references, [row.source or "" for row in rows], tokenizer, lowercase)
+        metrics = {
+            name: metric_of_rows(kind, system.texts, references, sources, tokenizer) for name, kind in built_in.items()
+        }
         metrics |= {name: partial(_on_rows, metric, system.texts, rows) for name, metric in own.items()}
         for name, metric in metrics.items():
             drawn = np.array(
