@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from lightning import Callback
     from lm_eval.api.model import LM
 
-Input = str | Messages | Mapping[str, object]
-Inputs = Input | Iterable[Input]
+OneInput = str | Messages | Mapping[str, object]
+Inputs = OneInput | Iterable[OneInput]
 Fields = ParamSpec("Fields")
 Method = TypeVar("Method", bound=Callable[..., object])
 

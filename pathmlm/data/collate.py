@@ -37,7 +37,7 @@ class MaskedExample(NamedTuple):
     references: Sequence[str] = ()
 
 
-Masking = Callable[[Example, Layout, np.random.Generator], MaskedExample]
+Masker = Callable[[Example, Layout, np.random.Generator], MaskedExample]
 
 
 class Counts(NamedTuple):
@@ -90,7 +90,7 @@ class Batch:
 @dataclass(frozen=True)
 class Collator:
     layout: Layout
-    masking: Masking
+    masking: Masker
     pack: Callable[[Sequence[MaskedExample]], object]
     micro_size: int
     rank: int = 0

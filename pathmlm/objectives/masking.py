@@ -7,7 +7,7 @@ import numpy as np
 
 from pathmlm import plugins
 from pathmlm.data.cache.store import Example
-from pathmlm.data.collate import MaskedExample, Masking
+from pathmlm.data.collate import MaskedExample, Masker
 from pathmlm.text.layout import Layout, usual_blanks
 
 SPANS = np.array([1, 2, 3])
@@ -52,13 +52,13 @@ MASKINGS: dict[str, Callable[..., MaskedExample]] = {"uniform": uniform, "bert":
 
 
 def often_whole(
-    share: float, masking: Masking, example: Example, layout: Layout, rng: np.random.Generator
+    share: float, masking: Masker, example: Example, layout: Layout, rng: np.random.Generator
 ) -> MaskedExample:
     """Mask this share of the targets whole, as every path begins. Uniform masking does so only once in N."""
     return uniform(example, layout, rng, min_rate=1.0) if rng.random() < share else masking(example, layout, rng)
 
 
-def with_blanks(masking: Masking, example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
+def with_blanks(masking: Masker, example: Example, layout: Layout, rng: np.random.Generator) -> MaskedExample:
     """Pad a target with a random number of blanks, which are further closing tokens, before it is masked."""
     source, target = example
     room = (layout.max_length - len(source) - len(target)) * (target[-1] == layout.sep_id)
@@ -66,7 +66,7 @@ def with_blanks(masking: Masking, example: Example, layout: Layout, rng: np.rand
     return masking(Example(source, target + (layout.sep_id,) * count), layout, rng)
 
 
-def masking_for(name: str, min_rate: float) -> Masking:
+def masking_for(name: str, min_rate: float) -> Masker:
     """A built-in masking, or a user's."""
     if name not in MASKINGS:
         return partial(_plugged_in, plugins.find("objective.name", name, MASKINGS))

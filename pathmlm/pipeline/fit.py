@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from pathmlm.errors import InputError, refuse
 from pathmlm.files import write_text
 from pathmlm.pipeline.config import FitConfig
-from pathmlm.pipeline.plan import Plan, Settings, make_plan
+from pathmlm.pipeline.plan import DottedSettings, Plan, make_plan
 from pathmlm.pipeline.report import REPORT, finish
 from pathmlm.training.checkpoints.folder import RunFolder
 from pathmlm.training.config.parsing import parse, python_arguments
@@ -56,7 +56,7 @@ def fit(config: FitConfig) -> str:
     return (folder / REPORT).read_text(encoding="utf-8")
 
 
-def _train(stage: Settings, devices: int, file: Path) -> None:
+def _train(stage: DottedSettings, devices: int, file: Path) -> None:
     """Lightning starts further ranks by repeating the process's command, so then a stage needs a process of its own."""
     if devices == 1 and stage.get("trainer.strategy", "auto") == "auto":
         Run(python_arguments(stage)).train()

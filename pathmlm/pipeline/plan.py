@@ -53,13 +53,13 @@ USUAL = {
     "trainer.limit_val_batches": 2,
 }
 
-Settings = dict[str, Any]
-Stages = dict[str, Settings]
+DottedSettings = dict[str, Any]
+Stages = dict[str, DottedSettings]
 
 
 @dataclass(frozen=True)
 class Plan:
-    given: Settings
+    given: DottedSettings
     """The settings and the data that it was made for."""
     stages: Stages
     """The config of each stage, in order, by its folder's name."""
@@ -90,7 +90,7 @@ class Plan:
         total = sum(self.minutes.values())
         return "\n".join([f"The plan, for about {total:.0f} minutes{ending}", *map(str.rstrip, lines)])
 
-    def check_rows(self, machine: Settings) -> None:
+    def check_rows(self, machine: DottedSettings) -> None:
         """Tokenise the rows for both models, which finds any mistake in them. The stages then read the cache."""
         for stage in (own for name, own in self.stages.items() if name != "paths"):
             untaught = {key: value for key, value in stage.items() if not key.startswith("path.teacher.")}
@@ -154,7 +154,7 @@ def _counts(data: DataConfig) -> tuple[int, int]:
     return targets.total(), sources
 
 
-def _stages(config: FitConfig, given: Settings, rows: int, sources: int, devices: int, on_cpu: bool) -> Stages:
+def _stages(config: FitConfig, given: DottedSettings, rows: int, sources: int, devices: int, on_cpu: bool) -> Stages:
     """As yet without lengths, and with a student that learns the references."""
     folder = Path(config.run_dir)
     shared = USUAL | given | {"data.cache_dir": str(folder / "cache")}
@@ -197,7 +197,7 @@ def _set_teacher(stages: Stages, model: str, taught: int, sources: int, is_judge
     }
 
 
-def _given(config: FitConfig) -> Settings:
+def _given(config: FitConfig) -> DottedSettings:
     return config.fixed | {"data with the hash": fingerprint_of(shards_of(config.train, "train"))}
 
 
@@ -208,13 +208,13 @@ def _teachers_holdout(teacher: str) -> int:
     return own
 
 
-def _timed(stage: Settings) -> tuple[float, list[str]]:
+def _timed(stage: DottedSettings) -> tuple[float, list[str]]:
     """The seconds that a stage spends on one example, and the heads that its data gives it."""
     step = seconds_per_step(run := _prepared(stage), TIMED_STEPS)
     return step / stage["data.global_batch_size"] + TOKENISING_SECONDS, list(run.module.network.heads)
 
 
-def _prepared(stage: Settings) -> Run:
+def _prepared(stage: DottedSettings) -> Run:
     log, level = logging.getLogger("pathmlm"), logging.getLogger("pathmlm").level
     log.setLevel(logging.ERROR)  # the stage itself will say it all
     try:

@@ -41,7 +41,7 @@ TOLERATED = {"bleu": -2, "rougeL": -2, "complete": -5, "repeating": 5}
 MOST_ROWS, TIMED_ROWS, SHOWN_ROWS = 1000, 12, 3
 
 
-class Choice(NamedTuple):
+class DecodingChoice(NamedTuple):
     """How to decode, and the model opened for that."""
 
     network: Network
@@ -84,7 +84,7 @@ def finish(plan: Plan, folder: Path, device: torch.device) -> None:
     write_text(folder / REPORT, "\n".join(lines))
 
 
-def _choose(model: Path, device: torch.device, rows: Sequence[Row]) -> Choice:
+def _choose(model: Path, device: torch.device, rows: Sequence[Row]) -> DecodingChoice:
     """The quickest settings that are as good as any."""
     usual = open_network(str(model), choose_placement(device, "auto"))
     int8, steps = int8_is_faster(device) and usual.packed, usual.usage.steps
@@ -93,11 +93,11 @@ def _choose(model: Path, device: torch.device, rows: Sequence[Row]) -> Choice:
     scores = {search: _score(network, search, rows) for search in searches}
     chosen = next(search for search in searches if scores[search] >= max(scores.values()) - AS_GOOD)
     if int8 and scores[chosen] < (score := _score(usual, chosen, rows)) - AS_GOOD:
-        return Choice(usual, chosen, False, score)
-    return Choice(network, chosen, int8, scores[chosen])
+        return DecodingChoice(usual, chosen, False, score)
+    return DecodingChoice(network, chosen, int8, scores[chosen])
 
 
-def _better_stage(folder: Path, device: torch.device, rows: Sequence[Row]) -> tuple[Path, Choice]:
+def _better_stage(folder: Path, device: torch.device, rows: Sequence[Row]) -> tuple[Path, DecodingChoice]:
     """A few steps of preferences can do harm. The student is then taken as it was before them."""
     log.info("\nChoosing the steps and paths on %d held-out sources.", len(rows))
     choice = _choose(folder / "paths/model", device, rows)

@@ -23,7 +23,7 @@ from pathmlm.errors import InputError, NotFinite
 from pathmlm.inference.generator import sources_of
 from pathmlm.model.network import Network
 from pathmlm.serving.batcher import MOST_WAITING, Batcher
-from pathmlm.serving.requests import MOST_BYTES, ChatCompletion, Completion, Generate, OpenAI, Settings
+from pathmlm.serving.requests import MOST_BYTES, ChatCompletion, Completion, DecodingRequest, Generate, OpenAI
 from pathmlm.text.layout import Layout
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def build_app(network: Network, name: str) -> FastAPI:
     for kind in (AnyHTTPException, InputError):
         app.add_exception_handler(kind, _as_error)
 
-    async def decoded(source: Source, settings: Settings) -> Generation:
+    async def decoded(source: Source, settings: DecodingRequest) -> Generation:
         try:
             return await asyncio.wrap_future(batcher.submit(source, *settings.decoding()))
         except queue.Full:

@@ -28,7 +28,7 @@ class Sampling(BaseModel):
     stop: Phrases | None = None
 
 
-class Settings(Sampling):
+class DecodingRequest(Sampling):
     """As `Decoding` has them."""
 
     steps: Annotated[int, Field(ge=1, le=32)] | None = None
@@ -48,7 +48,7 @@ class Settings(Sampling):
 
     def decoding(self) -> tuple[Decoding, RowConstraints]:
         """The settings that a batch shares, and the request's own constraints."""
-        given = self.model_dump(include=set(Settings.model_fields), exclude_none=True)
+        given = self.model_dump(include=set(DecodingRequest.model_fields), exclude_none=True)
         settings = Decoding(**given)
         if settings.beam * settings.lengths * settings.samples > MOST_CANDIDATES:
             raise InputError(f"paths × lengths × samples can be at most {MOST_CANDIDATES} here. Lower one of them.")
@@ -56,12 +56,12 @@ class Settings(Sampling):
         return shared, {name: getattr(settings, name) for name in CONSTRAINTS if name in given}
 
 
-class Generate(Settings):
+class Generate(DecodingRequest):
     source: str | list[dict[str, Any]] | dict[str, Any]
     """A text, a conversation, or the columns of the model's template."""
 
 
-class OpenAI(Settings):
+class OpenAI(DecodingRequest):
     """What OpenAI's two kinds of completion share. pathmlm's own settings may stand beside them."""
 
     model: str = ""
@@ -74,7 +74,7 @@ class OpenAI(Settings):
     presence_penalty: Annotated[float, Field(ge=0, le=0)] | None = None
     user: str | None = None
 
-    def as_settings(self, writes_whole_texts: bool) -> Settings:
+    def as_settings(self, writes_whole_texts: bool) -> DecodingRequest:
         """Samples differ unless a seed is given. A whole text takes no `max_tokens`, and is cut afterwards."""
         is_random = self.seed is None and bool(self.temperature or self.top_p or self.top_k or self.samples)
         seed = secrets.randbits(62) if is_random else self.seed

@@ -30,7 +30,7 @@ SHOWN_TOKENS = 4
 
 class SourceWords(NamedTuple):
     words: list[Word]
-    openings: dict[str, list[int]]
+    starts: dict[str, list[int]]
     """The words at which a span may begin, by their text."""
 
 
@@ -136,10 +136,10 @@ class SpanCodec(TokenCodec):
         add_tokens(len(text))
         return tuple(slots)
 
-    def _longest_span(self, text: str, start: int, opening: str, source: Ids) -> tuple[int, int] | None:
+    def _longest_span(self, text: str, start: int, first_word: str, source: Ids) -> tuple[int, int] | None:
         """The slot of the first of the longest spans that the text has at `start`, and where in the text it ends."""
-        (words, openings), best = self._read(source), None
-        for first in openings.get(opening, [])[:MOST_MENTIONS]:
+        (words, starts), best = self._read(source), None
+        for first in starts.get(first_word, [])[:MOST_MENTIONS]:
             end = start
             for at in range(first, len(words)):
                 word = words[at].text.lstrip() if at == first else words[at].text
@@ -169,8 +169,8 @@ class SpanCodec(TokenCodec):
     def _source_words(self, source: Ids) -> SourceWords:
         found = SourceWords(words_of(self.tokenizer, source[:POSITIONS]), {})
         for index, word in enumerate(found.words):
-            if word.may_open and (opening := FIRST_WORD.search(word.text)):
-                found.openings.setdefault(opening[0], []).append(index)
+            if word.may_open and (first_word := FIRST_WORD.search(word.text)):
+                found.starts.setdefault(first_word[0], []).append(index)
         return found
 
 

@@ -19,7 +19,7 @@ from pathmlm.decoding.config import DEFAULT_STEPS, Decoding
 from pathmlm.decoding.sampling import AllowedTokens, sample
 from pathmlm.decoding.search.beam import keep_best
 from pathmlm.decoding.search.compiling import compiled
-from pathmlm.decoding.search.orders import Order, order_named
+from pathmlm.decoding.search.orders import SearchOrder, order_named
 from pathmlm.decoding.search.planner import FillPlan, Planner, RemaskPlan
 from pathmlm.decoding.search.proposals import PROPOSALS
 from pathmlm.decoding.search.state import SearchState, Start
@@ -53,7 +53,7 @@ class Engine:
         self,
         network: Network,
         settings: Decoding,
-        order: Order | None = None,
+        order: SearchOrder | None = None,
         *,
         closes_from: int | None = None,
         excluded: Sequence[int] = (),

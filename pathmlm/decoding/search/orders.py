@@ -18,7 +18,7 @@ SPACING = (2.0, 1.0)
 
 
 @dataclass(frozen=True)
-class Order:
+class SearchOrder:
     priority: Callable[[SearchState], Tensor]
     measure: Callable[[Tensor], Tensor] | None = None
     """From a prediction's log-probabilities [n, vocabulary] to the value [n] that is kept in `SearchState.measure`."""
@@ -72,19 +72,21 @@ def _spaced_out(priority: Tensor, state: SearchState, spacing: Tensor | tuple[fl
 
 
 ORDERS = {
-    "confidence": Order(lambda state: state.logp),
-    "margin": Order(lambda state: state.measure, margin),
-    "entropy": Order(lambda state: state.measure, negative_entropy),
-    "left_to_right": Order(left_to_right),
-    "random": Order(lambda state: state.measure, noise=lambda start: uniforms(start.seed, len(start.target), "order")),
-    "spaced": Order(spaced),
-    "learned": Order(learned),
+    "confidence": SearchOrder(lambda state: state.logp),
+    "margin": SearchOrder(lambda state: state.measure, margin),
+    "entropy": SearchOrder(lambda state: state.measure, negative_entropy),
+    "left_to_right": SearchOrder(left_to_right),
+    "random": SearchOrder(
+        lambda state: state.measure, noise=lambda start: uniforms(start.seed, len(start.target), "order")
+    ),
+    "spaced": SearchOrder(spaced),
+    "learned": SearchOrder(learned),
 }
 
 
-def order_named(name: str | plugins.Order) -> Order:
+def order_named(name: str | plugins.Order) -> SearchOrder:
     """A built-in order, or a user's."""
-    return ORDERS.get(str(name)) or Order(partial(_plugged_in, plugins.find("order", name, ORDERS)))
+    return ORDERS.get(str(name)) or SearchOrder(partial(_plugged_in, plugins.find("order", name, ORDERS)))
 
 
 def _plugged_in(plugin: plugins.Plugin, state: SearchState) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 from pathmlm.evaluation.comparison.scores import Comparison
 from pathmlm.views.chart import Point, chart
 from pathmlm.views.page import document
-from pathmlm.views.tables import TABLES, Cells, as_html
+from pathmlm.views.tables import TABLES, Table, as_html
 
 TITLES = {"bleu": "BLEU", "chrf": "chrF", "rougeL": "ROUGE-L", "rougeLsum": "ROUGE-Lsum"}
 TITLES |= {"complete": "complete", "repeating": "repeating", "exact_match": "exact"}
@@ -56,7 +56,7 @@ def _caption(comparison: Comparison) -> str:
     )
 
 
-def _cells(comparison: Comparison) -> Cells:
+def _cells(comparison: Comparison) -> Table:
     def scored(system: dict[str, Any], name: str) -> list[str]:
         digits = 1 if name in TITLES or any(abs(one[name]) > 1 for one in comparison["systems"]) else 3
         if f"{name}_interval" not in system:

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from lm_eval.models.huggingface import HFLM
 
 BATCH_SIZE = 16
-Kind = Literal["causal", "seq2seq"]
+Backend = Literal["causal", "seq2seq"]
 
 
-def baseline_kind(name: str) -> Kind | None:
+def baseline_kind(name: str) -> Backend | None:
     """None for anything that is to be opened as a masked LM."""
     try:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -38,7 +38,7 @@ def baseline_kind(name: str) -> Kind | None:
 
 
 def baseline_backend(
-    name: str, kind: Kind, placement: Placement, batch_size: int | None
+    name: str, kind: Backend, placement: Placement, batch_size: int | None
 ) -> tuple["HFLM", str, Layout | None]:
     """The harness's model, the fingerprint of its weights, and its layout if we have fine-tuned it."""
     from lm_eval.models.huggingface import HFLM

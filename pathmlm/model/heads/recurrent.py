@@ -118,11 +118,11 @@ class RecurrentHead(Head):
         only_first = (torch.arange(slots.shape[2], device=slots.device) == 0).float().log()
         logp = features.candidate_logp.where(masked[..., None], only_first).clamp(min=NEVER)
 
-        opening, closing, content = (2 * self.source(unit(source.hidden))).chunk(3, dim=-1)
+        start_keys, end_keys, content = (2 * self.source(unit(source.hidden))).chunk(3, dim=-1)
         first, last = (end.masked_fill(slots < FIRST_SPAN, -1) for end in span_ends(slots, source.ids.shape[1]))
         # In place, since these are the largest tensors of a pass. A token reads the row of zeros in front.
-        keys = at_positions(pad(opening, (0, 0, 1, 0)), first + 1)
-        keys += at_positions(pad(closing, (0, 0, 1, 0)), last + 1)
+        keys = at_positions(pad(start_keys, (0, 0, 1, 0)), first + 1)
+        keys += at_positions(pad(end_keys, (0, 0, 1, 0)), last + 1)
         keys.add_(self._token_keys(end_tokens(slots, source.ids)[0], features), alpha=2)
         in_source = (source.ids >= 0)[..., None]
         content = gelu(content) * in_source / in_source.sum(1, keepdim=True).sqrt()

@@ -14,7 +14,7 @@ Cache = tuple[Tensor, ...]
 Where a head needs the sources' final hidden states, those follow."""
 
 
-class Rows(NamedTuple):
+class PaddedRows(NamedTuple):
     """Tokens of the flat sequence, arranged in padded rows."""
 
     places: Tensor  # [rows, width]
@@ -34,8 +34,8 @@ class Rows(NamedTuple):
 class AttentionGroup(NamedTuple):
     """A stretch of the flat sequence as rows of queries, with the keys that each row may see."""
 
-    queries: Rows
-    keys: Rows
+    queries: PaddedRows
+    keys: PaddedRows
     """Cached source tokens count as standing before the flat sequence."""
     visible: Tensor | None
     """[rows, key width]: false for padding. None where there is none."""

@@ -9,7 +9,7 @@ import regex
 import torch
 from torch import Tensor
 
-from pathmlm.model.packed.batch import AttentionGroup, Cache, PackedBatch, Rows
+from pathmlm.model.packed.batch import AttentionGroup, Cache, PackedBatch, PaddedRows
 from pathmlm.text.layout import Layout
 from pathmlm.text.spans import SpanCodec
 from pathmlm.text.tokenizer import Ids
@@ -49,7 +49,7 @@ def bucket(size: int, smallest: int = SMALLEST_BUCKET) -> int:
 def concatenated(batches: Sequence[PackedBatch]) -> PackedBatch:
     """One pass for batches that have their tokens, and no cache. Their `places` must be equally wide."""
 
-    def moved(rows: Rows, by: int) -> Rows:
+    def moved(rows: PaddedRows, by: int) -> PaddedRows:
         return rows._replace(places=rows.places + by, start=None if rows.start is None else rows.start + by)
 
     placed = list(zip(batches, accumulate((len(batch.ids) for batch in batches), initial=0), strict=False))
@@ -181,7 +181,7 @@ class Sources:
         for places, positions, _ in (queries, keys):
             start = int(places[0, 0])
             in_place = not self.bucketed and np.array_equal(places.ravel(), np.arange(start, start + places.size))
-            sides.append(Rows(self._tensor(places), self._tensor(positions), start if in_place else None))
+            sides.append(PaddedRows(self._tensor(places), self._tensor(positions), start if in_place else None))
         visible = self._tensor(keys[2]) if self.bucketed or not keys[2].all() else None
         unpad = self._tensor(np.flatnonzero(queries[2])) if self.bucketed or not queries[2].all() else None
         return AttentionGroup(sides[0], sides[1], visible, unpad)

@@ -19,7 +19,7 @@ from pathmlm.parser import Parser
 from pathmlm.training.config.defaults import new_run_defaults, stored_defaults
 from pathmlm.training.config.migration import migrated
 from pathmlm.training.config.train import FORMAT_VERSION, TrainConfig, flatten
-from pathmlm.training.config.trainer import TAKEN, Options, add_trainer_flags
+from pathmlm.training.config.trainer import TAKEN, TrainerOptions, add_trainer_flags
 
 Config = str | PathLike[str] | Mapping[str, Any]
 """A shipped recipe's name, a YAML file, or a dict with such a file's keys."""
@@ -27,7 +27,7 @@ Config = str | PathLike[str] | Mapping[str, Any]
 
 class Parsed(NamedTuple):
     config: TrainConfig
-    options: Options
+    options: TrainerOptions
     """The `trainer.*` settings."""
     recipe: str
     """All settings as YAML."""

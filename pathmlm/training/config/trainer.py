@@ -10,7 +10,7 @@ from jsonargparse import ArgumentParser
 from pathmlm.errors import at_least, unknown
 from pathmlm.training.config.train import DataConfig
 
-Options = dict[str, Any]
+TrainerOptions = dict[str, Any]
 """The arguments of Lightning's Trainer, and a few of our own."""
 
 DEFAULT_EPOCHS = 3
@@ -107,7 +107,7 @@ def add_trainer_flags(parser: ArgumentParser, with_lightning: bool) -> None:
         )
 
 
-def trainer_problems(options: Options, data: DataConfig) -> Iterator[str]:
+def trainer_problems(options: TrainerOptions, data: DataConfig) -> Iterator[str]:
     numbers = {name: value for name, value in options.items() if isinstance(value, int | float) and value != -1}
     names = [name for name in ("max_steps", "max_epochs", "log_every_n_steps") if name in numbers]
     yield from at_least(1, SimpleNamespace(**numbers), *names, prefix="trainer.")

@@ -7,7 +7,7 @@ from lightning import Trainer
 
 from pathmlm.errors import InputError
 from pathmlm.training.config.train import DataConfig
-from pathmlm.training.config.trainer import DEFAULT_EPOCHS, Options
+from pathmlm.training.config.trainer import DEFAULT_EPOCHS, TrainerOptions
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def check_batch_size(data: DataConfig, devices: int) -> None:
 
 
 def plan_schedule(
-    options: Options, data: DataConfig, devices: int, micro_limit: int, epoch_size: int | None
+    options: TrainerOptions, data: DataConfig, devices: int, micro_limit: int, epoch_size: int | None
 ) -> Schedule:
     share = data.global_batch_size // devices
     micro = data.micro_batch_size or max(size for size in range(1, min(share, micro_limit) + 1) if share % size == 0)

@@ -12,7 +12,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from pathmlm.errors import InputError, first_line
 from pathmlm.training.callbacks.loggers import MetricsFile, ResumedTensorBoard
 from pathmlm.training.checkpoints.folder import RunFolder
-from pathmlm.training.config.trainer import Options
+from pathmlm.training.config.trainer import TrainerOptions
 from pathmlm.training.distributed.strategies import strategy_options
 from pathmlm.training.run.machine import MachineSettings
 
@@ -27,11 +27,11 @@ OURS = ("max_steps", "max_epochs", "val_check_interval", "enable_progress_bar", 
 """Options that pathmlm acts on itself, as it does on those of `MachineSettings`."""
 
 
-def uses_cpu(options: Options) -> bool:
+def uses_cpu(options: TrainerOptions) -> bool:
     return options["accelerator"] == "cpu" or (options["accelerator"] == "auto" and not torch.cuda.is_available())
 
 
-def build_trainer(options: Options, machine: MachineSettings, folder: RunFolder) -> Trainer:
+def build_trainer(options: TrainerOptions, machine: MachineSettings, folder: RunFolder) -> Trainer:
     """A trainer that knows its devices, and has the user's callbacks. `Schedule.apply` tells it how long to run."""
     on_cpu, loggers = uses_cpu(options), options.get("logger")
     if loggers in (None, True):
@@ -60,21 +60,21 @@ def build_trainer(options: Options, machine: MachineSettings, folder: RunFolder)
         raise InputError(f"in the trainer.* settings: {first_line(error)}") from error
 
 
-def stand_in_trainer(options: Options, machine: MachineSettings, folder: RunFolder) -> Trainer:
+def stand_in_trainer(options: TrainerOptions, machine: MachineSettings, folder: RunFolder) -> Trainer:
     """One CPU process, for a dry run on a machine that lacks the run's devices."""
     local = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto", "plugins": LightningEnvironment()}
     return build_trainer(options | local, replace(machine, precision="32-true"), folder)
 
 
-def lacks_devices(options: Options) -> bool:
+def lacks_devices(options: TrainerOptions) -> bool:
     return options["accelerator"] in ("gpu", "cuda") and torch.cuda.device_count() < _devices_per_node(options)
 
 
-def planned_devices(options: Options) -> int:
+def planned_devices(options: TrainerOptions) -> int:
     return _devices_per_node(options) * options["num_nodes"]
 
 
-def _devices_per_node(options: Options) -> int:
+def _devices_per_node(options: TrainerOptions) -> int:
     devices = options["devices"]
     if isinstance(devices, list) or "," in str(devices):
         return len(devices if isinstance(devices, list) else devices.strip(",").split(","))

@@ -11,7 +11,7 @@ from lightning import Trainer
 from more_itertools import batched
 
 from pathmlm.data.cache.store import Store
-from pathmlm.data.collate import Batch, Collator, Masking
+from pathmlm.data.collate import Batch, Collator, Masker
 from pathmlm.data.sampling.sampler import Item, Position, from_store, from_streams
 from pathmlm.data.schema.columns import Columns
 from pathmlm.errors import InputError, refuse, unknown
@@ -230,7 +230,7 @@ class Stage:
         return (Item([example], ("validation", index)) for index, example in enumerate(store.examples()))
 
     @property
-    def masking(self) -> Masking:
+    def masking(self) -> Masker:
         return masking_for(self.config.objective.name, self.config.objective.min_rate)
 
     def collator(self, micro_size: int) -> Collator:

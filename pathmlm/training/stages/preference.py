@@ -14,7 +14,7 @@ import torch
 from lightning import Trainer
 
 from pathmlm.data.cache.store import Example, Store
-from pathmlm.data.collate import Batch, Collator, Counts, MaskedExample, Masking
+from pathmlm.data.collate import Batch, Collator, Counts, MaskedExample, Masker
 from pathmlm.data.sampling.sampler import Item
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
@@ -115,7 +115,7 @@ class PreferenceStage(Stage):
         return (Item([Example(one, store.target(one))], (), store.references(one)) for one in store.sources(None))
 
     @property
-    def masking(self) -> Masking:
+    def masking(self) -> Masker:
         return partial(often_whole, 0.5, partial(uniform, min_rate=0.25))
 
     def collator(self, micro_size: int) -> Collator:

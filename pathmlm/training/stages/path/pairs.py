@@ -10,7 +10,7 @@ from pathmlm.data.cache.store import Example
 from pathmlm.data.collate import Batch, MaskedExample
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.search.engine import Engine
-from pathmlm.decoding.search.orders import Order, uniforms
+from pathmlm.decoding.search.orders import SearchOrder, uniforms
 from pathmlm.decoding.search.state import Start
 from pathmlm.decoding.search.trace import DecodingPath
 from pathmlm.model.heads.base import Loss
@@ -27,8 +27,8 @@ from pathmlm.training.config.path import PathConfig
 
 METRICS = ("tied_pairs", "reward", "preference_loss", "preference_accuracy", "preference_margin")
 ROLLOUT_ORDERS = {
-    "random": Order(lambda state: state.measure),
-    "confidence": Order(lambda state: state.measure * state.logp),  # the most confident first, or the least
+    "random": SearchOrder(lambda state: state.measure),
+    "confidence": SearchOrder(lambda state: state.measure * state.logp),  # the most confident first, or the least
 }
 """By the name of the pairs. `measure` holds a start's noise."""
 

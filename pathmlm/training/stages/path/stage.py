@@ -9,7 +9,7 @@ import torch
 from lightning import Trainer
 
 from pathmlm.data.cache.store import Store
-from pathmlm.data.collate import Batch, Masking
+from pathmlm.data.collate import Batch, Masker
 from pathmlm.errors import InputError
 from pathmlm.inference.devices import Executor
 from pathmlm.inference.generator import Generator
@@ -116,7 +116,7 @@ class PathStage(Stage):
         return self.source_count * self.config.data.targets_per_source if self.picks_sources else super().epoch_size
 
     @property
-    def masking(self) -> Masking:
+    def masking(self) -> Masker:
         is_one_step = self.config.path.steps == 1 and self.config.objective.name == "uniform"
         return partial(often_whole, WHOLE_SHARE, super().masking) if is_one_step else super().masking
 
