@@ -3,9 +3,11 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
+
+from filelock import FileLock, Timeout
 
 from pathmlm.errors import InputError, first_line
 
@@ -57,6 +59,14 @@ def write_text(path: Path, text: str) -> None:
     """Write a UTF-8 file atomically."""
     with atomic(path, shared=True) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def exclusive(lock: Path, activity: str, flag: str) -> AbstractContextManager[object]:
+    """Take a lock that dies with the process. `flag` names the place where another one's `activity` goes on."""
+    try:
+        return FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"another process is {activity}. Stop it, or choose another {flag}.") from None
 
 
 def shipped_folder(name: str) -> Path:

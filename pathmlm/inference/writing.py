@@ -1,6 +1,7 @@
 """Generating and infilling into an output, which the same call continues after an interruption."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import islice, repeat, tee
 from pathlib import Path
@@ -22,7 +23,7 @@ from pathmlm.inference.generator import NO_EXAMPLES, Examples, Generator, finger
 from pathmlm.inference.infilling import fill
 from pathmlm.inference.inputs import check_all, check_each, constraints_in
 from pathmlm.inference.loading import Placement, open_executor
-from pathmlm.inference.output import OutputFile
+from pathmlm.inference.output import OutputFile, open_output
 from pathmlm.views.frames import Drawing
 from pathmlm.views.page import Section, page
 from pathmlm.views.terminal import steps_view
@@ -85,9 +86,9 @@ class Writer:
             for result, (text, row) in zip(results, rows[output.done :], strict=True):
                 self._write(output, row, result, text_of(row.source) or text, masked=text)
 
-    def _output(self, content: object) -> OutputFile:
+    def _output(self, content: object) -> AbstractContextManager[OutputFile]:
         """It can be continued if `content` tells its model and its rows."""
-        return OutputFile(
+        return open_output(
             self.path, self.placement.identity(self.settings, content) if content else None, self.overwrite
         )
 

@@ -9,10 +9,9 @@ from pathlib import Path
 
 import torch
 import yaml
-from filelock import FileLock, Timeout
 
 from pathmlm.errors import InputError, refuse
-from pathmlm.files import write_text
+from pathmlm.files import exclusive, write_text
 from pathmlm.pipeline.config import FitConfig
 from pathmlm.pipeline.plan import DottedSettings, Plan, make_plan
 from pathmlm.pipeline.report import REPORT, finish
@@ -37,11 +36,7 @@ def fit(config: FitConfig) -> str:
         raise InputError(f"{folder} exists and is not a folder of `fit`. Choose another --run_dir.")
     silence_libraries()
     plan = make_plan(config) if is_new else Plan.read(folder / PLAN, config)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"another process is fitting in {folder}. Stop it, or choose another --run_dir.") from None
-    with lock:
+    with exclusive(folder / ".lock", f"fitting in {folder}", "--run_dir"):
         if not (folder / REPORT).exists():
             log.info("%s", plan.summary())
             if is_new:

@@ -45,7 +45,7 @@ class Row:
 
     @property
     def key(self) -> str:
-        """What rows share that are held out together: their text, their source, or their conversation's first question."""
+        """What rows share that are held out together: their text, their source, or their first question."""
         asked = next((at + 1 for at, message in enumerate(self.conversation) if message.role == "user"), 0)
         return text_of(self.conversation[:asked]) if asked else self.turn_key
 

@@ -1,15 +1,14 @@
 """A run's folder: what it holds, and who may write to it."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
 
 from pathmlm.data.readers.shards import read_records
 from pathmlm.errors import InputError
+from pathmlm.files import exclusive
 from pathmlm.model.io.checkpoint import CONTINUING, step_files
 from pathmlm.training.config.train import CheckpointConfig
 
@@ -27,18 +26,10 @@ class RunFolder:
         if path.exists() and (not path.is_dir() or any(path.iterdir())) and not self.checkpoints.is_dir():
             raise InputError(f"{path} exists and is not a run that can be resumed. Choose another --run_dir.")
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Create the folder and keep other runs out of it. The lock dies with the process."""
+    def claimed(self) -> AbstractContextManager[object]:
+        """Create the folder and keep other runs out of it."""
         self.checkpoints.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.checkpoints / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"another process is training in {self.path}. Stop it, or choose another --run_dir."
-            ) from None
-        with lock:
-            yield
+        return exclusive(self.checkpoints / ".lock", f"training in {self.path}", "--run_dir")
 
     def checkpoint_at(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:08d}.ckpt"

@@ -58,8 +58,9 @@ class Stage:
     """What some of its runs log."""
     default_sources = 0
     """How many validation sources are decoded, unless evaluation.sources says."""
+    usual_steps: int | None = None
     usual_paths: int | None = None
-    """How many paths its model decodes by default."""
+    """How many steps and paths its model decodes by default."""
     sets_slots = True
     """Whether the run decides what slots hold: added characters, spans, blanks and the shortlist."""
     halves_target_layers = False
@@ -114,8 +115,7 @@ class Stage:
 
     @property
     def validation_steps(self) -> int | None:
-        own = {"path": self.config.path.steps, "preference": self.config.preference.steps}
-        return self.config.evaluation.steps or own.get(self.config.stage)
+        return self.config.evaluation.steps or self.usual_steps
 
     def open(self, corpora: Corpora) -> dict[str, str]:
         """Refuse data or a model that it cannot start from. Returns the hashes of the other models that it reads."""

@@ -55,7 +55,7 @@ class PreferenceStage(Stage):
     def __init__(self, config: TrainConfig) -> None:
         super().__init__(config)
         self.needs_references = self.picks_sources = True
-        self.source_limit = config.preference.sources
+        self.source_limit, self.usual_steps = config.preference.sources, config.preference.steps
 
     def problems(self) -> Iterator[str]:
         config = self.config

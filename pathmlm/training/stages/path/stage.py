@@ -41,7 +41,7 @@ class PathStage(Stage):
         super().__init__(config)
         self.needs_references = self.keeps_reference = config.path.learns_preferences
         self.picks_sources = config.path.teacher.sources != 0 and config.objective.name != "prefix_suffix"
-        self.source_limit = config.path.teacher.sources
+        self.source_limit, self.usual_steps = config.path.teacher.sources, config.path.steps
         self.halves_target_layers = not (config.model.lora_rank or config.model.freeze_layers)
         self.reads_reference = self.keeps_reference or not (config.path.teacher.model or self.source_limit == 0)
         """Whether the starting model teaches, or is compared with."""
