@@ -156,6 +156,15 @@ def test_an_untouched_masked_lm_learns_a_teachers_texts_across_tokenizers_and_th
         runs.train("beams", *flags, "--path.teacher.beams", 2)
 
 
+def test_a_teachers_texts_are_not_reused_for_a_source_that_is_cut_otherwise(runs):
+    runs.model, teacher = runs.model, learnt_by_heart(runs, "gpt2")
+    runs.data = runs.validation = write_rows(runs.folder / "one.jsonl", PAIRS[:1])
+    flags = "--stage", "path", "--path.teacher.model", teacher, "--trainer.max_steps", 1, "--data.truncate", "true"
+    for length in (8, 60):  # a span's slot is a place in the source
+        runs.train(str(length), *flags, "--data.max_length", length, "--path.teacher.cache_dir", "cache")
+    assert len(list(runs.folder.glob("cache/*/*.json"))) == 2
+
+
 def test_another_masked_model_teaches_what_it_generates_and_ranks_share_the_work(runs, tiny):
     student, runs.model = runs.model, tiny("roberta", max_position_embeddings=128)
     teacher = runs.train("teacher", "--trainer.max_steps", 2)

@@ -70,7 +70,7 @@ class OtherTeacher(Teacher):
         self.settings += f" {config.beams} {student.fingerprint()}"
 
     def address(self, sources: Sequence[Ids]) -> tuple[Any, ...]:
-        return self.settings, *map(self.data.prompt, sources)
+        return *super().address(sources), *map(self.data.prompt, sources)  # a span is a place in the source, as cut
 
     def candidates(self, sources: Sequence[Ids]) -> Iterator[list[Ids]]:
         jobs = list(self.generator.jobs(self.generator.encode(map(self.data.prompt, sources))))
