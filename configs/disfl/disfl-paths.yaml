@@ -8,7 +8,6 @@ data:
   holdout: 300
   global_batch_size: 16
 preference:
-  steps: 1
   reward: bleu
 trainer:
   precision: auto

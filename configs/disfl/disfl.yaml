@@ -10,7 +10,6 @@ data:
   holdout: 300
   global_batch_size: 16
 path:
-  steps: 1
   teacher:
     sources: 0
 optimizer:

@@ -9,7 +9,6 @@ data:
   holdout: 300
   global_batch_size: 16
 preference:
-  steps: 1
   reward: bleu
   judge: runs/e2e-t5/model
 trainer:

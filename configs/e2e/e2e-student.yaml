@@ -1,5 +1,5 @@
 # pathmlm train --config e2e-student --data.train DATA/e2e_nlg/train.jsonl.gz
-# An untouched distilroberta-base learns the texts of runs/e2e-t5, for few steps. Sized for one CPU core.
+# An untouched distilroberta-base learns the texts of runs/e2e-t5, for one step. Sized for one CPU core.
 stage: path
 run_dir: runs/e2e-student
 model:
@@ -8,7 +8,6 @@ data:
   holdout: 300
   global_batch_size: 16
 path:
-  steps: 1
   teacher:
     model: runs/e2e-t5/model
 optimizer:

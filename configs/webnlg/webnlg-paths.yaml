@@ -9,7 +9,6 @@ data:
   holdout: 200
   global_batch_size: 16
 preference:
-  steps: 1
   reward: bleu
   sources: 3200
   judge: runs/webnlg-t5/model

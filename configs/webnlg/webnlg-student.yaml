@@ -1,5 +1,5 @@
 # pathmlm train --config webnlg-student --data.train DATA/webnlg/train.jsonl.gz
-# An untouched distilroberta-base learns the texts of runs/webnlg-t5, for few steps. Sized for one CPU core.
+# An untouched distilroberta-base learns the texts of runs/webnlg-t5, for one step. Sized for one CPU core.
 stage: path
 run_dir: runs/webnlg-student
 model:
@@ -9,7 +9,6 @@ data:
   global_batch_size: 16
   micro_batch_size: 8  # short and long examples apart, for less padding
 path:
-  steps: 1
   teacher:
     model: runs/webnlg-t5/model
     new_sources: 4000

@@ -52,9 +52,10 @@ class TeacherConfig:
 class PathConfig:
     """Path optimisation (`stage: path`)."""
 
-    steps: int = 4
+    steps: int | None = 4
     """The number of decoding steps that validation uses, and that the model then takes by default. At 1, most
-    targets are masked whole."""
+    targets are masked whole. Default: 1 with the recurrent head, unless path.pairs or `elbo` weighting need more; else
+    4."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
     reward: str = "bleu"
     """What ranks paths: bleu, chrf, rouge, exact_match, or your own module.function."""
@@ -100,7 +101,7 @@ class PreferenceConfig:
     """Learning which whole paths to prefer (`stage: preference`)."""
 
     steps: int = 2
-    """The decoding steps of a rollout, and of validation."""
+    """The decoding steps of a rollout, and of validation. Default: 1 for a model that takes one step, else 2."""
     paths: int = 6
     """The beam of a rollout."""
     sources: int | None = None

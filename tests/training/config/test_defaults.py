@@ -51,3 +51,9 @@ def test_a_stored_config_that_names_a_removed_choice_still_opens(tmp_path, caplo
     (tmp_path / "c.yaml").write_text("format_version: 1\nstage: path\npath: {noise: 0.5, teacher: {choice: rescore}}")
     assert parse(checked_arguments(["--config", str(tmp_path / "c.yaml")])).config.path.teacher.choice == "stored"
     assert "`rescore` no longer exists" in caplog.text
+
+
+def test_a_path_run_keeps_its_steps():
+    arguments = checked_arguments(["--stage", "path"])
+    assert parse(arguments).config.path.steps is None
+    assert parse(arguments, {"settings": {"path.steps": 4}}).config.path.steps == 4

@@ -160,3 +160,15 @@ def test_the_path_stage_halves_the_target_layers_only_of_an_untouched_model_with
     runs.assert_same("broken", "unbroken")
     for model in (runs.train("whole", "--trainer.max_steps", 1), tiny("modernbert")):
         assert skipped(*path, "--model.name", model) == []
+
+
+def test_a_student_with_the_recurrent_head_takes_one_step_and_so_do_its_preferences(runs):
+    def steps(*flags):
+        return runs.prepared("tried", *flags).module.network.usage.steps
+
+    path = "--stage", "path", "--path.teacher.sources", 0, "--trainer.max_steps", 1, "--evaluation.sources", 0
+    assert steps(*path) == 4  # these rows copy too little
+    runs.data = write_rows(runs.folder / "names.jsonl", copying_rows(20))
+    assert (steps(*path), steps(*path, "--objective.weighting", "elbo")) == (1, 4)
+    one, three = runs.train("one", *path), runs.train("three", *path, "--path.steps", 3)
+    assert [steps("--stage", "preference", "--model.name", model) for model in (one, three)] == [1, 2]

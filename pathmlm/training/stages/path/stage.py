@@ -41,7 +41,7 @@ class PathStage(Stage):
         super().__init__(config)
         self.needs_references = self.keeps_reference = config.path.learns_preferences
         self.picks_sources = config.path.teacher.sources != 0 and config.objective.name != "prefix_suffix"
-        self.source_limit, self.usual_steps = config.path.teacher.sources, config.path.steps
+        self.source_limit = config.path.teacher.sources
         self.halves_target_layers = not (config.model.lora_rank or config.model.freeze_layers)
         self.reads_reference = self.keeps_reference or not (config.path.teacher.model or self.source_limit == 0)
         """Whether the starting model teaches, or is compared with."""
@@ -87,6 +87,8 @@ class PathStage(Stage):
 
     def fit_to_data(self, resumed: bool) -> None:
         super().fit_to_data(resumed)
+        needs_more = self.keeps_reference or self.config.objective.weighting == "elbo"
+        self.usual_steps = self.config.path.steps or (1 if "recurrent" in self.network.heads and not needs_more else 4)
         if (count := self.config.path.teacher.new_sources) and self.picks_sources:
             self.add_sources(count, "new source")
         if self.reads_reference:  # it reads the student's tokens
@@ -117,7 +119,7 @@ class PathStage(Stage):
 
     @property
     def masking(self) -> Masker:
-        is_one_step = self.config.path.steps == 1 and self.config.objective.name == "uniform"
+        is_one_step = self.usual_steps == 1 and self.config.objective.name == "uniform"
         return partial(often_whole, WHOLE_SHARE, super().masking) if is_one_step else super().masking
 
     def notes(self) -> list[str]:
