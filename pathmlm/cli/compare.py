@@ -61,19 +61,14 @@ def main(arguments: list[str]) -> None:
 
 def _run(parsed: Namespace) -> None:
     from pathmlm.data.schema.rows import read_references
-    from pathmlm.evaluation.comparison.outputs import TABLES, Outputs, is_file_of_texts
+    from pathmlm.evaluation.comparison.outputs import Outputs, is_file_of_texts
     from pathmlm.evaluation.comparison.report import comparison_page, formatted
     from pathmlm.evaluation.comparison.scores import compare
     from pathmlm.evaluation.metrics import bleu_tokenizer, own_metrics
-    from pathmlm.inference.inputs import columns_for
 
     names = [name for name, *_ in map(_split, parsed.systems)]
     path, page = output_paths(parsed, list(FORMATS), [name for name in names if is_file_of_texts(name)])
-    columns = settings_of(Columns, parsed.columns)
-    for model in (name for name in names if not is_file_of_texts(name)):
-        if Path(model).suffix in (".txt", *TABLES):
-            raise InputError(f"no such file: {model}. Check the path.")
-        columns = columns_for(model, parsed.input, columns)
+    columns = _columns([name for name in names if not is_file_of_texts(name)], parsed)
     rows = read_references(parsed.input, columns)[: parsed.limit]
     own = own_metrics(parsed.metric, "--metric")
     outputs: list[Outputs] = []
@@ -89,6 +84,22 @@ def _run(parsed: Namespace) -> None:
     if path:
         write_text(path, formatted(comparison, FORMATS[path.suffix]))
         journal_of(path).unlink(missing_ok=True)
+
+
+def _columns(models: Sequence[str], parsed: Namespace) -> Columns:
+    """How to read the input: as the flags say, and else as the models were trained."""
+    from pathmlm.evaluation.comparison.outputs import TABLES
+    from pathmlm.inference.inputs import columns_for
+
+    refuse(f"no such file: {name}. Check the path." for name in models if Path(name).suffix in (".txt", *TABLES))
+    given = settings_of(Columns, parsed.columns)
+    stored = {own: model for model in models if (own := columns_for(model, parsed.input, given)) != given}
+    if len(stored) > 1:
+        raise InputError(
+            f"{' and '.join(stored.values())} were trained on different columns. Give --columns.source and "
+            "--columns.target for all, or compare the files that `generate` writes for each."
+        )
+    return next(iter(stored), given)
 
 
 def _split(system: str) -> list[str]:

@@ -61,6 +61,13 @@ def copy_with_usage(model, folder, **usage):
     return str(folder)
 
 
+def test_models_with_different_templates_are_not_compared_through_one(refused, pair_folder, tmp_path):
+    own = {"a": TEMPLATE, "b": "{rest} in {city}"}
+    models = [copy_with_usage(pair_folder, tmp_path / name, columns={"source": own[name]}) for name in own]
+    file = write_rows(tmp_path / "rows.jsonl", TABLE)
+    assert "different columns" in refused("compare", *models, "--input", file, "--columns.target", "said")
+
+
 def test_unfinished_work_is_not_shared_between_equal_weights_with_other_defaults(pair_folder, tmp_path):
     folders = [copy_with_usage(pair_folder, tmp_path / str(at), steps=steps) for at, steps in enumerate((2, 2, 4))]
     networks = (open_network(folder, choose_placement("cpu", "fp32"), identified=True) for folder in folders)
