@@ -26,6 +26,8 @@ from pathmlm.text.layout import Layout
 from pathmlm.training.config.path import PathConfig
 
 METRICS = ("tied_pairs", "reward", "preference_loss", "preference_accuracy", "preference_margin")
+ROUNDING = 1e-5
+"""A smaller margin prefers neither path. At the first step, every margin is 0 but for rounding."""
 ROLLOUT_ORDERS = {
     "random": SearchOrder(lambda state: state.measure),
     "confidence": SearchOrder(lambda state: state.measure * state.logp),  # the most confident first, or the least
@@ -72,7 +74,7 @@ class PathPairs:
         weight = config.preference_weight * self.step_examples / len(range(0, self.step_examples, config.pair_every))
         return {
             "preference_loss": Loss((losses * counted).sum(), weight=weight, divisor=count),
-            "preference_accuracy": Loss(((margins > 0) * counted).sum(), weight=0, divisor=count),
+            "preference_accuracy": Loss(((margins > ROUNDING) * counted).sum(), weight=0, divisor=count),
             "preference_margin": Loss((margins.detach() * counted).sum(), weight=0, divisor=count),
             "tied_pairs": Loss(len(self.rows) - count, weight=0, divisor=len(self.rows)),
             "reward": Loss(total_reward, weight=0, divisor=2 * len(self.rows)),
