@@ -53,13 +53,14 @@ class Theirs(Stopwatch, transformers.TrainerCallback):
 
 
 def race(folder: Path, model: str | Path, file: Path, device: str, size: int, rounds: int, stride: int) -> Race:
-    """pathmlm has its defaults, but the model's own dropout as Trainer has.
+    """pathmlm has its defaults, but the model's own dropout and one token a slot, as Trainer has.
 
     On a GPU, Trainer is given the same: bf16, TF32, fused AdamW and data workers."""
     steps, on_gpu = (1 + rounds) * stride, device == "cuda"
     flags = {"run_dir": folder / "run", "model.name": model, "data.train": file, "data.cache_dir": folder}
     flags |= {"data.global_batch_size": size, "trainer.max_steps": steps, "trainer.devices": 1}
     flags |= {"trainer.accelerator": device, "trainer.enable_progress_bar": "false", "model.dropout": "null"}
+    flags |= {"objective.spans": "false"}
     run, ours, theirs = Run([f"--{k}={v}" for k, v in flags.items()]), Ours(stride), Theirs(stride)
     run.trainer.callbacks.append(ours)
     run.train()
