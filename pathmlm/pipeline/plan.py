@@ -114,8 +114,8 @@ def make_plan(config: FitConfig) -> Plan:
 
     timing = config.machine | ({"data.sample": FEW_ROWS / rows, "data.holdout": 0} if rows > FEW_ROWS else {})
     each = _timed(stages["teacher"] | timing)[0] if trains_teacher else 0.0
-    student, heads = _timed(stages["student"] | timing)
-    steps = 1 if "recurrent" in heads else 2  # which gains little from more
+    student, usual_steps = _timed(stages["student"] | timing)
+    steps = 1 if usual_steps == 1 else 2  # more gain little
     stages["student"]["path.steps"] = stages["paths"]["preference.steps"] = steps
     decoding, judged, alone = CPU_COSTS if on_cpu else GPU_COSTS
     paths = (judged if teacher else alone) * steps
@@ -208,10 +208,10 @@ def _teachers_holdout(teacher: str) -> int:
     return own
 
 
-def _timed(stage: DottedSettings) -> tuple[float, list[str]]:
-    """The seconds that a stage spends on one example, and the heads that its data gives it."""
+def _timed(stage: DottedSettings) -> tuple[float, int | None]:
+    """The seconds that a stage spends on one example, and the decoding steps that its data gives it."""
     step = seconds_per_step(run := _prepared(stage), TIMED_STEPS)
-    return step / stage["data.global_batch_size"] + TOKENISING_SECONDS, list(run.module.network.heads)
+    return step / stage["data.global_batch_size"] + TOKENISING_SECONDS, run.stage.usual_steps
 
 
 def _prepared(stage: DottedSettings) -> Run:
