@@ -30,7 +30,7 @@ FREE_ON_RESUME = (
 """The beginnings of the settings that may differ from a checkpoint's."""
 FREE_IN_A_BRANCH = (
     *("checkpoint.", "data.", "objective.", "optimizer.", "path.", "preference.", "model.dropout", "seed"),
-    *("trainer.gradient_clip_val", "the teacher's hash", DATA_HASH),
+    *("trainer.gradient_clip_val", "the teacher's hash", "the judge's hash", DATA_HASH),
 )
 NEW_DATA = (
     "data.",

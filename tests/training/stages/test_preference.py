@@ -66,6 +66,16 @@ def test_a_judge_lowers_the_rewards_and_lets_the_network_learn(runs, stage, refu
     assert "not a model of `stage: auto" in refused(*runs.command("no", *STAGE, "--preference.judge", runs.model))
 
 
+def test_a_branch_may_take_another_judge_and_a_resumed_run_may_not(runs, stage, refused):
+    flags = "--stage", "autoregressive", "--model.name", save_tiny_t5(runs.folder / "t5"), "--trainer.max_steps"
+    first, second = runs.train("first", *flags, 1), runs.train("second", *flags, 2)
+    runs.train("run", *STAGE, "--preference.judge", first, "--trainer.max_steps", 1)
+    changed = *STAGE, "--preference.judge", second, "--trainer.max_steps", 2
+    assert "or branch from it" in refused(*runs.command("run", *changed))
+    runs.train("branch", *changed, "--resume", runs.folder / "run")
+    assert (2, "train/best_reward") in runs.metrics("branch")
+
+
 def test_the_backbone_learns_under_autocast(runs, stage):
     runs.train(
         "run", *stage, "--trainer.precision", "bf16-mixed", "--trainer.max_steps", 2, "--optimizer.weight_decay", 0
