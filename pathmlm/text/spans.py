@@ -45,6 +45,9 @@ class SpanCodec(TokenCodec):
         self._read = lru_cache(256)(self._source_words)
         self._word = tokenizer.encode([" a"])[0]
         """Tokens after a span are spaced as they are after a word."""
+        # What stands between spans, such as " is a", recurs in many targets.
+        self._tokens_between = lru_cache(2**14)(partial(TokenCodec.fragment, self, source=()))
+        self._text_between = lru_cache(2**14)(partial(tokenizer.text_after, self._word))
 
     def __reduce__(self) -> tuple[type, tuple[TextTokenizer]]:
         return type(self), (replace(self.tokenizer),)  # without the caches
@@ -121,7 +124,7 @@ class SpanCodec(TokenCodec):
             if stop > done:
                 is_start = first and not slots
                 lead = " " * (is_start and not self.tokenizer.chat_template)
-                slots.extend(TokenCodec.fragment(self, lead + text[done:stop], source, is_start))
+                slots.extend(self._tokens_between(lead + text[done:stop], first=is_start))
 
         for found in FIRST_WORD.finditer(text):
             start = found.start()
@@ -159,7 +162,7 @@ class SpanCodec(TokenCodec):
                 text = span_text(*ends_of(run[0]))
                 text = " " * _is_spaced(before, text) + text
             else:
-                text = self.tokenizer.text_after(self._word, run) if before else TokenCodec.decode(self, run, ())
+                text = self._text_between(tuple(run)) if before else TokenCodec.decode(self, run, ())
             before = (before + text)[-2:]
             yield text
 
@@ -185,6 +188,7 @@ def _runs(slots: Sequence[int]) -> Iterator[tuple[bool, list[int]]]:
     return ((run[0] >= FIRST_SPAN, run) for run in runs)
 
 
+@lru_cache(2**14)
 def _is_spaced(before: str, span: str) -> bool:
     """Whether a span brings a space, after the text `before` it."""
     is_unspaced = UNSPACED.match(span) or any(found.end() == 2 for found in UNSPACED.finditer(before[-2:].rjust(2)))

@@ -1,5 +1,6 @@
 """A source's tokens grouped into words, between which a copied span may begin and end."""
 
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ class Word(NamedTuple):
         return bool(self.text.strip())
 
 
+@lru_cache(2**14)
 def is_boundary(before: str, after: str) -> bool:
     """Whether a word ends between these two characters, either of which may be empty."""
     return not (MARK.match(after) or (LETTER.match(before) and LETTER.match(after)))
@@ -60,4 +62,4 @@ def words_of(tokenizer: TextTokenizer, source: Ids) -> list[Word]:
         first = last + 1
     ends = {found.end() for found in SENTENCE_END.finditer("".join(word.text for word in words))}
     starts = accumulate((len(word.text) for word in words), initial=0)
-    return [word._replace(begins_sentence=start in ends) for word, start in zip(words, starts, strict=False)]
+    return [Word(*word[:3], True) if start in ends else word for word, start in zip(words, starts, strict=False)]
