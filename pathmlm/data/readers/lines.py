@@ -3,13 +3,13 @@
 import codecs
 import gzip
 import logging
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
-from typing import IO
 
 from pathmlm.errors import InputError, first_line
 
@@ -19,12 +19,14 @@ info_once, warn_once = cache(log.info), cache(log.warning)  # a file is opened a
 MAX_ROW = 2**24
 """Characters in one row. A long novel has a fifth of that."""
 SAMPLE = 2**22
+MOJIBAKE = re.compile("[ÂÃ][\xa0-\xbf]|â€")
+"""What UTF-8's accents, signs and quotation marks read as in Windows-1252."""
 
 
 class Lines:
     """Iterates with line ends kept. `start` is a `position()` of an earlier reading, which `resume` jumps to."""
 
-    def __init__(self, file: IO[str], name: str, start: list[int] | None = None) -> None:
+    def __init__(self, file: TextIOWrapper, name: str, start: list[int] | None = None) -> None:
         self.file, self.name, self.start, self.number = file, name, start, 0
 
     def __iter__(self) -> Iterator[str]:
@@ -40,6 +42,9 @@ class Lines:
         except UnicodeEncodeError as error:  # from a byte that could not be decoded
             number = self.number + text.count("\n", 0, error.start)
             raise InputError(f"{self.name}, row {number} is not UTF-8 text. Save the file as UTF-8.") from None
+        if self.file.encoding == "cp1252" and (found := MOJIBAKE.search(text)):
+            number = self.number + text.count("\n", 0, found.start())
+            raise InputError(f"{self.name} is Windows-1252, but row {number} is UTF-8. Convert the others to UTF-8.")
         if "\0" in text:
             raise InputError(f"{self.name}, row {self.number} has a zero byte. Save the file as UTF-8 text.")
         return text

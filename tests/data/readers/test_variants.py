@@ -36,6 +36,16 @@ def test_a_damaged_byte_in_utf_8_is_named(tmp_path, before):
         read(tmp_path / "a.csv", b"source,target\n" + row * before + b"caf\xc3,b\n" + row)
 
 
+@pytest.mark.parametrize("sample", [100, 10_000])
+@pytest.mark.parametrize("added", ["Café", "£5", "it\u2019s"])
+def test_a_row_of_utf_8_added_to_windows_1252_is_named(tmp_path, monkeypatch, sample, added):
+    monkeypatch.setattr("pathmlm.data.readers.lines.SAMPLE", sample)
+    saved = ("source,target\nJOSÉ\u2019S,b\n" + "Köln,Müller\n" * 99).encode("cp1252")
+    assert len(read(tmp_path / "a.csv", saved)) == 100
+    with pytest.raises(InputError, match="is Windows-1252, but row 102 is UTF-8"):
+        read(tmp_path / "a.csv", saved + f"{added},b\n".encode())
+
+
 @pytest.mark.parametrize(
     ("content", "rows"),
     [
