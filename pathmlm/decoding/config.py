@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, Protocol, runtime_checkable
 
 from pathmlm import plugins
-from pathmlm.errors import at_least, refuse, unknown
+from pathmlm.errors import InputError, at_least, refuse, unknown
 
 DEFAULT_STEPS = 8
 ORDER_NAMES = ("confidence", "margin", "entropy", "left_to_right", "random", "spaced", "learned")
@@ -141,8 +141,18 @@ class Decoding:
 
     def with_defaults(self, steps: int | None, paths: int | None) -> "Decoding":
         """With a model's own `steps` and `paths`, where none were given. A beam would make samples alike."""
+        if steps == 1 and not self.steps and self.shapes_remasking:
+            raise InputError(
+                "this model takes one step and re-masks nothing, so order, and the proposals swap and windows, would "
+                "change nothing. Raise steps, or leave them out."
+            )
         is_plain = self.lengths == 1 and not self.is_random
         return replace(self, steps=self.steps or steps, paths=self.paths or (paths if is_plain else None) or 1)
+
+    @property
+    def shapes_remasking(self) -> bool:
+        """Whether a setting was given that only acts between two steps."""
+        return self.order is not None or self.proposals in ("swap", "windows")
 
     @property
     def is_random(self) -> bool:

@@ -4,8 +4,10 @@ import re
 import pytest
 import sacrebleu
 
+from pathmlm.model.io.folder import save_network
+from pathmlm.model.usage import Usage
 from pathmlm.views.chart import Point, chart
-from tests.tiny import ROWS, write_rows
+from tests.tiny import ROWS, as_pair_model, write_rows
 
 NASTY = "<b>a|b_c & 50%</b>"
 
@@ -57,6 +59,15 @@ def test_models_and_files_get_the_figures_of_eval_and_paired_intervals(cli, pair
     assert sample["references"] == [NASTY, ROWS[0]["references"][0]]
     assert sample["chrf"] == sacrebleu.sentence_chrf(sample["text"], sample["references"]).score
     assert not list(tmp_path.glob("*.journal"))
+
+
+def test_orders_of_a_one_step_model_are_compared_only_over_given_steps(cli, refused, tiny, data, tmp_path):
+    network = as_pair_model(tiny("roberta"))
+    network.usage = Usage(steps=1)
+    save_network(network, tmp_path / "one")
+    assert "Raise steps" in refused("compare", "one,order=spaced", "--input", data)
+    cli("compare", "one,order=spaced", "--input", data, "--steps", "1,2", "--output", "out.json")
+    assert [one["steps"] for one in json.loads((tmp_path / "out.json").read_text())["systems"]] == [1, 2]
 
 
 def test_names_and_texts_stay_text_in_every_format(cli, pair_folder, data, tmp_path):

@@ -100,7 +100,9 @@ class ModelSystem:
         self, name: str, model: str, placement: Placement, settings: Decoding, steps: Sequence[int], rows: Sequence[Row]
     ) -> None:
         self.name, self.model, self.placement, self.rows = name, model, placement, rows
-        generator = Generator(Executor(open_network(model, placement)), settings)
+        sweeps = steps and settings.shapes_remasking and not settings.steps
+        checked = replace(settings, steps=max(steps)) if sweeps else settings
+        generator = Generator(Executor(open_network(model, placement)), checked)
         generator.check((row.number, row.asked) for row in rows)
         takes_steps = "steps" in USED_BY[str(generator.settings.method)] and settings.steps is None
         steps = steps or [generator.settings.steps or DEFAULT_STEPS]

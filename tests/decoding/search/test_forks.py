@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from pathmlm import PathMLM
+from pathmlm import InputError, PathMLM
 from pathmlm.decoding.config import Decoding
 from pathmlm.decoding.methods.base import Job
 from pathmlm.decoding.methods.parallel import Parallel
@@ -134,3 +134,12 @@ def test_the_paths_of_a_one_step_model_are_forks(tiny):
     found = PathMLM(network).generate(SOURCES, n_best=3)
     assert all(one.alternatives for one in found)
     assert found == PathMLM(network).generate(SOURCES, n_best=3, proposals="forks")
+
+
+@pytest.mark.parametrize("setting", [{"order": "left_to_right"}, {"proposals": "windows", "paths": 2}])
+def test_a_one_step_model_refuses_settings_of_remasking_until_it_is_given_steps(tiny, setting):
+    network = as_copying_model(tiny("roberta"))
+    network.usage = Usage(steps=1)
+    with pytest.raises(InputError, match="Raise steps"):
+        PathMLM(network).generate(SOURCES, **setting)
+    assert all(one.path for one in PathMLM(network).generate(SOURCES, steps=2, **setting))
