@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pathmlm.data.schema.prompts import prompt_for
 from pathmlm.data.schema.roles import Row
 from pathmlm.decoding.config import Decoding
+from pathmlm.errors import InputError
 from pathmlm.evaluation.harness.baselines import baseline_backend, baseline_kind
 from pathmlm.evaluation.metrics import generation_metrics, row_scores, signatures
 from pathmlm.evaluation.report import versions
@@ -44,6 +45,8 @@ class Evaluator:
             baseline = BaselineModel(backend, self._journal(weights), layout)
             return tasks.evaluate(baseline, limit) | {"pathmlm": self._facts(model) | baseline.counts()}
         with open_executor(model, self.placement, identified=bool(self.journal)) as executor:
+            if executor.network.layout.attention == "causal":
+                raise InputError(f"tasks need this model as a folder. Make one: pathmlm export {model} FOLDER")
             weights = fingerprint_with(executor.network, self.decoding) + code_hash(self.scoring.scorer)
             ours = HarnessModel(executor, self.scoring, self.decoding, self._journal(weights))
             report = tasks.evaluate(ours, limit)

@@ -39,6 +39,8 @@ def test_it_resumes_to_the_same_model_and_reports_on_rows_that_chose_nothing(
     assert "On held-out rows: bleu" in (tmp_path / "whole/model/README.md").read_text()
     assert "judge: whole/teacher/model" in (tmp_path / "whole/paths/config.yaml").read_text()
     assert json.loads(cli("generate", "whole", "--prompt", "Oslo"))["text"]
+    further = "--model.name", "whole", "--data.train", command[1], "--data.holdout", 12, "--trainer.max_steps", 1
+    assert "whole was trained on 4 of the 12" in refused("train", *further)
 
     step = StageModule.training_step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

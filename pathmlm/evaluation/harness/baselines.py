@@ -14,6 +14,7 @@ from pathmlm.errors import InputError
 from pathmlm.inference.loading import DTYPES, Placement
 from pathmlm.model.architectures import has_tied_output
 from pathmlm.model.autoregressive import is_autoregressive
+from pathmlm.model.io.checkpoint import model_folder, warn_if_continuing
 from pathmlm.model.io.folder import model_errors, network_around, read_manifest, weights_fingerprint
 from pathmlm.model.runtime.optimize import optimize
 from pathmlm.text.layout import Layout
@@ -28,7 +29,7 @@ Backend = Literal["causal", "seq2seq"]
 def baseline_kind(name: str) -> Backend | None:
     """None for anything that is to be opened as a masked LM."""
     try:
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(model_folder(name) or name, trust_remote_code=False)
     except (OSError, ValueError, KeyError):  # opening it as a masked LM will say what is wrong
         return None
     if config.is_encoder_decoder:
@@ -45,6 +46,8 @@ def baseline_backend(
 
     if placement.precision == "int8":
         raise InputError("--precision int8 applies only with a masked LM.")
+    warn_if_continuing(name)
+    name = model_folder(name) or name
     loader = AutoModelForCausalLM if kind == "causal" else AutoModelForSeq2SeqLM
     with model_errors(name):
         model = loader.from_pretrained(name, dtype=DTYPES[placement.precision]).to(placement.device)

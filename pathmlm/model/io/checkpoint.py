@@ -153,19 +153,29 @@ def load_any(name: str, dtype: torch.dtype = torch.float32, autoregressive: bool
 
     `autoregressive` says which kind an untouched checkpoint must be. What pathmlm has trained opens as what it is.
     """
-    path, is_run = Path(name), _is_run(Path(name))
-    if is_run and (path / "model").is_dir():
-        if (path / CONTINUING).exists():
-            log.warning(
-                "%s is being trained further. Using its earlier model; name a checkpoint for a later one.", name
-            )
-        return load_network(str(path / "model"), dtype)
-    if not is_run and path.suffix != ".ckpt":
-        return load_network(name, dtype, autoregressive)
-    network = network_of(checkpoint_at(path)[1])
+    if folder := model_folder(name):
+        warn_if_continuing(name)
+        return load_network(folder, dtype, autoregressive)
+    network = network_of(checkpoint_at(Path(name))[1])
     for weight in network.backbone.parameters():  # and not the buffers, as in transformers' own loading
         weight.data = weight.data.to(dtype)
     return network
+
+
+def model_folder(name: str) -> str | None:
+    """The model folder or hub id that a name stands for. None for a checkpoint, and for a run that has only those."""
+    path = Path(name)
+    if (path / "config.json").exists():
+        return name
+    is_run = (path / "checkpoints").is_dir()
+    if (is_run and (path / "model").is_dir()) or (path / "model" / MANIFEST).exists():  # the second is `fit`'s folder
+        return str(path / "model")
+    return None if is_run or path.suffix == ".ckpt" else name
+
+
+def warn_if_continuing(name: str) -> None:
+    if (Path(name) / CONTINUING).exists():
+        log.warning("%s is being trained further. Using its earlier model; name a checkpoint for a later one.", name)
 
 
 def stored_usage(name: str) -> Usage:
@@ -179,23 +189,15 @@ def is_trained(name: str) -> bool:
 
 def _manifest(name: str) -> dict[str, Any]:
     """Of the model that `load_any` would open. Empty for an untouched one."""
-    if _is_run(path := Path(name)) and (path / "model").is_dir():
-        name = str(path / "model")
-    elif _is_run(path) or path.suffix == ".ckpt":
-        return json.loads(checkpoint_at(path)[1]["pathmlm"]["files"][MANIFEST])
-    with model_errors(name):
-        return read_manifest(name) or {}
+    if not (folder := model_folder(name)):
+        return json.loads(checkpoint_at(Path(name))[1]["pathmlm"]["files"][MANIFEST])
+    with model_errors(folder):
+        return read_manifest(folder) or {}
 
 
 def model_type(name: str) -> str:
     """The architecture of what `load_any` would open, such as `t5`."""
-    if _is_run(Path(name)) or Path(name).suffix == ".ckpt":
+    if not (folder := model_folder(name)):
         return load_any(name).backbone.config.model_type
-    with model_errors(name):
-        return AutoConfig.from_pretrained(name, trust_remote_code=False).model_type
-
-
-def _is_run(path: Path) -> bool:
-    """Also true of `fit`'s folder, once it has its model."""
-    has_parts = (path / "checkpoints").is_dir() or (path / "model" / MANIFEST).exists()
-    return has_parts and not (path / "config.json").exists()
+    with model_errors(folder):
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type

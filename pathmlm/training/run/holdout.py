@@ -14,7 +14,7 @@ from pathmlm.data.schema.columns import Columns, QuestionColumns
 from pathmlm.data.schema.roles import Row
 from pathmlm.data.schema.rows import Holdout, without_empty
 from pathmlm.errors import InputError, RowCount
-from pathmlm.model.io.checkpoint import read_checkpoint
+from pathmlm.model.io.checkpoint import model_folder, read_checkpoint
 from pathmlm.model.io.folder import MANIFEST
 from pathmlm.training.config.train import DataConfig, TrainConfig, flatten
 from pathmlm.training.stages.splits import STREAM_ROWS, open_corpus
@@ -50,17 +50,15 @@ def check_held_out(config: TrainConfig, held_out: Collection[Row]) -> None:
 
 
 def recipe_of(path: Path) -> Recipe | None:
-    """Of a checkpoint, a run folder, or a model folder with its card."""
+    """Of a checkpoint or a run folder, or else from the card of a model folder, which may stand in `fit`'s."""
     if path.suffix == ".ckpt" and path.is_file():
         return yaml.safe_load(read_checkpoint(path)["pathmlm"]["recipe"])
     if (path / "checkpoints").is_dir() and (path / "config.yaml").is_file():
         return yaml.safe_load((path / "config.yaml").read_bytes())
-    card = (
-        (path / "README.md").read_text(encoding="utf-8")
-        if (path / MANIFEST).exists() and (path / "README.md").exists()
-        else ""
-    )
-    found = re.search(r"## Recipe.*?```yaml\n(.*?)```", card, re.DOTALL)
+    card = Path(model_folder(str(path)) or path) / "README.md"
+    if not (card.exists() and card.with_name(MANIFEST).exists()):
+        return None
+    found = re.search(r"## Recipe.*?```yaml\n(.*?)```", card.read_text(encoding="utf-8"), re.DOTALL)
     return yaml.safe_load(found[1]) if found else None
 
 

@@ -107,6 +107,15 @@ def test_a_model_learns_its_pairs_and_generate_and_eval_open_it(runs, cli, archi
     assert model_class(AutoConfig.from_pretrained(model)).from_pretrained(model).generation_config.eos_token_id == 2
 
 
+def test_tasks_take_its_run_folder_as_its_model_folder(runs, cli, refused, tmp_path):
+    runs.model = untouched(runs.folder, "gpt2")
+    model = runs.train("teacher", *STAGE, "--trainer.max_steps", 1)
+    file = write_rows(tmp_path / "q.jsonl", [{"question": "Oslo", "choices": ["rain", "sun"], "answer": "rain"}])
+    table = cli("eval", model, "--input", file)
+    assert "acc" in table and cli("eval", model.parent, "--input", file) == table
+    assert "pathmlm export" in refused("eval", runs.checkpoints("teacher")[-1], "--input", file)
+
+
 @pytest.mark.parametrize(
     ("architecture", "strategy"),
     [
