@@ -32,7 +32,7 @@ test-oldest:
 	$(PYTHON) -m venv --clear build/oldest
 	build/oldest/bin/pip install --quiet uv
 	build/oldest/bin/uv pip install --quiet --python build/oldest/bin/python --resolution lowest-direct \
-		--editable '.[deepspeed,lora]' 'pytest>=8' 'hypothesis>=6.100'
+		--editable '.[deepspeed,lora,serve]' 'pytest>=8' 'hypothesis>=6.100' 'openai>=1.60'
 	build/oldest/bin/pytest -m 'oldest and not full'
 
 bench-gpu: install

@@ -52,6 +52,7 @@ BAD = [
 ]
 
 
+@pytest.mark.oldest
 def test_a_server_answers_refuses_and_finishes_its_requests_on_sigterm(pair_folder, lm, cli, refused):
     command = [sys.executable, "-m", "pathmlm", "serve", pair_folder, "--port", "0", "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(32) as clients:
